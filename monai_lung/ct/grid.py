@@ -1,0 +1,90 @@
+"""Where voxels lie in the patient.
+
+The axis order, once: below the MONAI layer, arrays and their indices, shapes and spacings are (slice, row, column).
+Points are (x, y, z) in LPS millimetres, as in DICOM. An array is *axial* when its slices run towards the head, its
+rows towards the back and its columns towards the patient's left.
+"""
+
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Box = tuple[slice, ...]
+Point = tuple[float, float, float]
+
+# Headers round positions; two grids are the same if no voxel moves by more than this share of the finest spacing.
+SAME_GRID_TOLERANCE_VOXELS = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """An array's shape, and the 4x4 affine from its (slice, row, column) indices to LPS millimetres."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @classmethod
+    def axial(cls, shape: tuple[int, ...], spacing_mm: ArrayLike, origin_mm: ArrayLike = (0, 0, 0)) -> "Grid":
+        affine = np.eye(4)
+        affine[:3, :3] = np.diag(np.asarray(spacing_mm, float))[::-1]
+        affine[:3, 3] = origin_mm
+        return cls(tuple(shape), affine)
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def voxel_mm3(self) -> float:
+        return float(abs(np.linalg.det(self.affine[:3, :3])))
+
+    def to_mm(self, indices: ArrayLike) -> np.ndarray:
+        return np.asarray(indices, float) @ self.affine[:3, :3].T + self.affine[:3, 3]
+
+    def to_index(self, points_mm: ArrayLike) -> np.ndarray:
+        """Fractional indices; a voxel's centre is a whole number."""
+        return (np.asarray(points_mm, float) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
+
+    def contains(self, point_mm: ArrayLike) -> bool:
+        index = self.to_index(point_mm)
+        return bool(np.all((index >= -0.5) & (index <= np.array(self.shape) - 0.5)))
+
+    def crop(self, box: Box) -> "Grid":
+        ranges = [range(*part.indices(size)) for part, size in zip(box, self.shape, strict=True)]
+        affine = self.affine.copy()
+        affine[:3, 3] = self.to_mm([part.start for part in ranges])
+        affine[:3, :3] *= [part.step for part in ranges]
+        return Grid(tuple(len(part) for part in ranges), affine)
+
+    def matches(self, other: "Grid") -> bool:
+        if self.shape != other.shape:
+            return False
+        corners = np.array(list(np.ndindex(2, 2, 2))) * np.maximum(np.array(self.shape) - 1, 1)
+        drift_mm = np.linalg.norm(self.to_mm(corners) - other.to_mm(corners), axis=1).max()
+        return bool(drift_mm <= SAME_GRID_TOLERANCE_VOXELS * self.spacing_mm.min())
+
+
+@dataclass(frozen=True)
+class Reorientation:
+    """The swaps and flips between a stored array and its nearest axial form. No voxel is interpolated."""
+
+    order: tuple[int, ...]
+    flips: Box
+
+    @classmethod
+    def of(cls, stored: Grid) -> "Reorientation":
+        cosines = (stored.affine[:3, :3] / stored.spacing_mm)[::-1]
+        order = max(permutations(range(3)), key=lambda axes: np.abs(cosines[range(3), axes]).sum())
+        return cls(order, tuple(slice(None, None, int(np.copysign(1, sign))) for sign in cosines[range(3), order]))
+
+    def to_axial(self, stored: np.ndarray) -> np.ndarray:
+        return stored.transpose(self.order)[self.flips]
+
+    def to_stored(self, axial: np.ndarray) -> np.ndarray:
+        return axial[self.flips].transpose(np.argsort(self.order))
+
+    def axial_grid(self, stored: Grid) -> Grid:
+        swapped = Grid(tuple(stored.shape[axis] for axis in self.order), stored.affine[:, [*self.order, 3]])
+        return swapped.crop(self.flips)

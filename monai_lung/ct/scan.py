@@ -1,0 +1,64 @@
+"""A CT scan in memory."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from monai_lung.ct.grid import Grid, Reorientation
+from monai_lung.errors import InputError
+
+AIR_HU = -1000
+
+
+@dataclass(frozen=True)
+class ScanInfo:
+    """Where a scan came from. It holds nothing that names the patient."""
+
+    id: str = "scan"
+    path: Path | None = None
+    dicom_files: tuple[Path, ...] = ()  # in the stored grid's slice order; a single file if multi-frame
+    slice_thickness_mm: float | None = None
+    kernel: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """HU as an axial array on `grid`, whichever way the input stored it on `stored_grid`."""
+
+    hu: np.ndarray
+    grid: Grid
+    stored_grid: Grid
+    info: ScanInfo
+
+    @classmethod
+    def from_stored(cls, hu: np.ndarray, grid: Grid, info: ScanInfo | None = None) -> "Scan":
+        turn = Reorientation.of(grid)
+        return cls(np.ascontiguousarray(turn.to_axial(hu)), turn.axial_grid(grid), grid, info or ScanInfo())
+
+    def to_stored(self, axial: np.ndarray) -> np.ndarray:
+        """A result, turned back onto the input's own grid."""
+        return Reorientation.of(self.stored_grid).to_stored(axial)
+
+    def to_axial(self, stored: np.ndarray) -> np.ndarray:
+        return Reorientation.of(self.stored_grid).to_axial(stored)
+
+    def voxel_at(self, point_mm: ArrayLike) -> np.ndarray:
+        """The index in `hu` of the voxel that holds a point."""
+        point = np.asarray(point_mm, float)
+        if not self.grid.contains(point):
+            corners = self.grid.to_mm(np.array(list(np.ndindex(2, 2, 2))) * (np.array(self.grid.shape) - 1))
+            spans = zip("xyz", corners.min(axis=0), corners.max(axis=0), strict=True)
+            advice = (
+                "It looks like RAS: negate x and y to give LPS."
+                if self.grid.contains(point * (-1, -1, 1))
+                else "Give patient coordinates in LPS millimetres, not voxel indices."
+            )
+            raise InputError(
+                f"The point ({', '.join(f'{value:g}' for value in point)}) is outside {self.info.path or 'the scan'}, "
+                f"which spans {', '.join(f'{axis} {low:.1f} to {high:.1f}' for axis, low, high in spans)}. {advice}"
+            )
+        # Rounding first keeps a point midway between voxels on one side, whatever precision the file format has.
+        index = np.floor(np.round(self.grid.to_index(point), 3) + 0.5)
+        return np.clip(index.astype(int), 0, np.array(self.grid.shape) - 1)

@@ -1,0 +1,1 @@
+"""Data sets: LIDC-IDRI annotations, datalists and splits, and the phantom."""

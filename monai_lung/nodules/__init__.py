@@ -1,0 +1,1 @@
+"""Find, outline and measure nodules, given a function from image batch to probabilities."""
