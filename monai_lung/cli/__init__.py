@@ -1,0 +1,37 @@
+"""The `monai-lung` command: arguments, progress and exit status. Commands import their work only when they run."""
+
+import argparse
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+
+from monai_lung import __version__
+from monai_lung.errors import InputError
+
+INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="monai-lung",
+        description="Find, outline and measure lung nodules in CT. Research software, not a medical device.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in ("segment", "lungs", "measure", "prepare", "demo"):
+        if importlib.util.find_spec(f"monai_lung.cli.{name}"):
+            importlib.import_module(f"monai_lung.cli.{name}").add_command(subparsers)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        return int(arguments.run(arguments) or 0)
+    except (InputError, OSError) as error:
+        print(f"monai-lung: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("monai-lung: interrupted.", file=sys.stderr)
+        return INTERRUPTED
