@@ -1,0 +1,6 @@
+"""Dictionary transforms for CT of the lungs. Each is a thin wrapper over a plain function of the layers below."""
+
+from monai_lung.transforms.load import LoadImageAsHUd
+from monai_lung.transforms.views import CutNodulesd, RandNoduleViewd
+
+__all__ = ["CutNodulesd", "LoadImageAsHUd", "RandNoduleViewd"]
