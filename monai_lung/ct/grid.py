@@ -75,7 +75,12 @@ class Reorientation:
 
     @classmethod
     def of(cls, stored: Grid) -> "Reorientation":
-        cosines = (stored.affine[:3, :3] / stored.spacing_mm)[::-1]
+        return cls.between(stored, Grid.axial(stored.shape, (1, 1, 1)))
+
+    @classmethod
+    def between(cls, stored: Grid, axial: Grid) -> "Reorientation":
+        """Towards a given grid's axes, since near 45 degrees two copies of one grid may differ on which is axial."""
+        cosines = (axial.affine[:3, :3] / axial.spacing_mm).T @ (stored.affine[:3, :3] / stored.spacing_mm)
         order = max(permutations(range(3)), key=lambda axes: np.abs(cosines[range(3), axes]).sum())
         return cls(order, tuple(slice(None, None, int(np.copysign(1, sign))) for sign in cosines[range(3), order]))
 

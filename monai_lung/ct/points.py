@@ -1,0 +1,51 @@
+"""Points files: LUNA16's columns, in LPS millimetres."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from monai_lung.ct.grid import Point
+from monai_lung.ct.reading.names import safe_name, without_extension
+from monai_lung.ct.tables import Row, read_table
+from monai_lung.errors import InputError
+
+COLUMNS = ("seriesuid", "coordX", "coordY", "coordZ")
+
+
+def read_points(path: Path) -> dict[str, list[Point]]:
+    """Every scan's points, in the file's order."""
+    points: dict[str, list[Point]] = {}
+    for row in read_table(path, COLUMNS):
+        points.setdefault(_scan_name(row), []).append(_point(row))
+    return points
+
+
+def points_for(path: Path, scan_ids: Sequence[str]) -> dict[str, list[Point]]:
+    """The points of those scans that have any. A scan may also be named by its file, extension included."""
+    rows = read_table(path, COLUMNS)
+    # Ids differ by more than letter case, so ignoring it cannot confuse two scans.
+    ids = {scan_id.casefold(): scan_id for scan_id in scan_ids}
+    named = {
+        name: ids.get(name.casefold()) or ids.get(safe_name(without_extension(name)).casefold())
+        for name in {_scan_name(row) for row in rows}
+    }
+    points: dict[str, list[Point]] = {}
+    for row in rows:
+        if scan_id := named[row["seriesuid"]]:
+            points.setdefault(scan_id, []).append(_point(row))
+    if not points:
+        holds = f"its first seriesuid is {rows[0]['seriesuid']!r}" if rows else "it has no rows"
+        raise InputError(
+            f"{path} has no point for any of the scans: {holds}. The seriesuid column must hold a scan's id, "
+            f"its SeriesInstanceUID or else its file name, here {', '.join(scan_ids[:3])}."
+        )
+    return points
+
+
+def _scan_name(row: Row) -> str:
+    if not row["seriesuid"]:
+        raise InputError(f"{row.where}: seriesuid is empty. Name the scan in every row.")
+    return row["seriesuid"]
+
+
+def _point(row: Row) -> Point:
+    return row.number("coordX"), row.number("coordY"), row.number("coordZ")

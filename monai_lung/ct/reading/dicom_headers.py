@@ -1,0 +1,208 @@
+"""The few tags of a DICOM file that say what it is and where its frames lie."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+CT_CLASSES = {f"1.2.840.10008.5.1.4.1.1.{number}" for number in ("2", "2.1", "2.2")}
+DICOMDIR_CLASS = "1.2.840.10008.1.3.10"
+_PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
+_KEYWORDS = """
+    ImageType SOPClassUID Modality SeriesDescription PatientID SliceThickness SpacingBetweenSlices ConvolutionKernel
+    StudyInstanceUID SeriesInstanceUID ImagePositionPatient ImageOrientationPatient SamplesPerPixel NumberOfFrames
+    Rows Columns PixelSpacing BitsAllocated BitsStored PixelRepresentation PixelPaddingValue RescaleIntercept
+    RescaleSlope RescaleType SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+"""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One slice. Geometry that the header lacks is an empty tuple."""
+
+    position_mm: tuple[float, ...]
+    cosines: tuple[float, ...]  # along a row, then down a column
+    pixel_mm: tuple[float, ...]  # between rows, then between columns
+    thickness_mm: float | None
+    slope: float
+    intercept: float
+
+    @property
+    def has_geometry(self) -> bool:
+        return (len(self.position_mm), len(self.cosines), len(self.pixel_mm)) == (3, 6, 2)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How the pixels lie in the file."""
+
+    syntax: str
+    offset: int  # of the pixel data element
+    bits_allocated: int
+    bits_stored: int
+    signed: bool
+    padding: int | None
+
+
+@dataclass(frozen=True, repr=False)
+class DicomImage:
+    """A file of CT slices."""
+
+    path: Path
+    patient_id: str
+    study_uid: str
+    series_uid: str
+    description: str
+    kernel: str
+    unit: str
+    shape: tuple[int, int]
+    frames: tuple[Frame, ...]
+    storage: Storage
+
+
+@dataclass(frozen=True, repr=False)
+class OtherDicom:
+    """A sound DICOM file that holds no CT slice."""
+
+    path: Path
+    patient_id: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class DamagedDicom:
+    """A file that may have been a CT slice."""
+
+    path: Path
+    series_uid: str = ""
+
+
+DicomFile = DicomImage | OtherDicom | DamagedDicom
+
+
+@contextmanager
+def quiet_pydicom() -> Iterator[None]:
+    """pydicom warns of every departure from the standard, quoting values that may identify the patient."""
+    logger = logging.getLogger("pydicom")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.disabled = was_disabled
+
+
+def read_dicom_header(path: Path) -> DicomFile | None:
+    """What the file is, or None if it does not begin as DICOM."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(132)
+            # Files from old archives have no preamble, and begin with an element of group 2 or 8.
+            if start[128:] != b"DICM" and not (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00"):
+                return None
+            file.seek(0)
+            with quiet_pydicom():
+                return _parse(file, path)
+    except ImportError:
+        raise
+    except Exception:  # pydicom raises a dozen types for a damaged file
+        return DamagedDicom(path)
+
+
+def frame_groups(dataset: Any) -> list[list[Any]]:
+    """For each frame, the data sets to look a tag up in: its own functional groups, the shared ones, the file."""
+
+    def groups(item: Any) -> list[Any]:
+        return [group.value[0] for group in item if group.VR == "SQ" and not group.is_private and group.value]
+
+    shared = [group for item in dataset.get("SharedFunctionalGroupsSequence") or () for group in groups(item)]
+    return [[*groups(item), *shared, dataset] for item in dataset.get("PerFrameFunctionalGroupsSequence") or [()]]
+
+
+def look_up(groups: list[Any], keyword: str) -> Any:
+    return next((value for group in groups if (value := group.get(keyword)) not in (None, "")), None)
+
+
+def frame_of(groups: list[Any]) -> Frame:
+    def numbers(keyword: str) -> tuple[float, ...]:
+        return tuple(float(value) for value in _values(look_up(groups, keyword)))
+
+    return Frame(
+        position_mm=numbers("ImagePositionPatient"),
+        cosines=numbers("ImageOrientationPatient"),
+        pixel_mm=numbers("PixelSpacing"),
+        thickness_mm=abs((numbers("SliceThickness") or numbers("SpacingBetweenSlices") or (0,))[0]) or None,
+        slope=(numbers("RescaleSlope") or (1.0,))[0],
+        intercept=(numbers("RescaleIntercept") or (0.0,))[0],
+    )
+
+
+@cache
+def _tags() -> list[Any]:
+    from pydicom.tag import Tag
+
+    return [Tag(keyword) for keyword in _KEYWORDS.split()]
+
+
+def _values(value: Any) -> list[Any]:
+    return [] if value is None else [value] if isinstance(value, str | float | int) else list(value)
+
+
+def _text(value: Any) -> str:
+    return " ".join(str(part) for part in _values(value)).strip()
+
+
+def _parse(file: BinaryIO, path: Path) -> DicomFile:
+    import pydicom
+
+    dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=_tags())
+    offset = file.tell()
+    syntax = dataset.file_meta.get("TransferSyntaxUID") or (
+        pydicom.uid.ImplicitVRLittleEndian if dataset.original_encoding[0] else pydicom.uid.ExplicitVRLittleEndian
+    )
+    sop_class = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
+    modality, patient_id = _text(dataset.get("Modality")).upper(), _text(dataset.get("PatientID"))
+    if sop_class == DICOMDIR_CLASS:
+        return OtherDicom(path, "", "DICOMDIR")
+    if not modality and sop_class not in CT_CLASSES:
+        return DamagedDicom(path)
+    series_uid = _text(dataset.get("SeriesInstanceUID"))
+    opaque = syntax in (pydicom.uid.DeflatedExplicitVRLittleEndian, pydicom.uid.ExplicitVRBigEndian)
+    if sop_class in CT_CLASSES and not (dataset.get("Rows") and (opaque or file.read(4) == _PIXEL_DATA_TAG)):
+        # The UID can be trusted only if the file goes on beyond it.
+        return DamagedDicom(path, series_uid if "ImagePositionPatient" in dataset else "")
+    if modality not in ("CT", ""):
+        return OtherDicom(path, patient_id, modality)
+    if "LOCALIZER" in _text(dataset.get("ImageType")).upper():
+        return OtherDicom(path, patient_id, "CT scout")
+    groups = frame_groups(dataset)
+    frames = tuple(frame_of(own) for own in groups)
+    if dataset.get("SamplesPerPixel", 1) != 1 or not (sop_class in CT_CLASSES or frames[0].has_geometry):
+        return OtherDicom(path, patient_id, "screenshot or report with no geometry")
+    if int(dataset.get("NumberOfFrames") or 1) != len(frames):
+        frames = (Frame((), (), (), None, 1.0, 0.0),)
+    padding = dataset.get("PixelPaddingValue")
+    return DicomImage(
+        path=path,
+        patient_id=patient_id,
+        study_uid=_text(dataset.get("StudyInstanceUID")),
+        series_uid=series_uid,
+        description=_text(dataset.get("SeriesDescription")),
+        kernel=_text(look_up(groups[0], "ConvolutionKernel")),
+        unit=_text(look_up(groups[0], "RescaleType")).upper(),
+        shape=(int(dataset.Rows), int(dataset.Columns)),
+        frames=frames,
+        storage=Storage(
+            syntax=str(syntax),
+            offset=offset,
+            bits_allocated=int(dataset.BitsAllocated),
+            bits_stored=int(dataset.get("BitsStored") or dataset.BitsAllocated),
+            signed=bool(dataset.get("PixelRepresentation")),
+            padding=padding if isinstance(padding, int) else None,
+        ),
+    )

@@ -1,0 +1,117 @@
+"""Decoding a stack of DICOM slices into rescaled values."""
+
+import numpy as np
+
+from monai_lung.ct.itk import checked_itk
+from monai_lung.ct.reading.dicom_headers import DicomImage, quiet_pydicom
+from monai_lung.ct.reading.dicom_stack import Stack
+from monai_lung.ct.scan import AIR_HU
+from monai_lung.errors import InputError
+
+# Implicit and explicit VR little endian, with the bytes from the start of the pixel data element to its value.
+_PLAIN_SYNTAXES = {"1.2.840.10008.1.2": 8, "1.2.840.10008.1.2.1": 12}
+_DEFLATED, _BIG_ENDIAN = "1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.2"
+_END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
+_TOP_OF_SCALE_HU = 3071
+_INT16 = np.iinfo(np.int16)
+
+
+def read_stack(stack: Stack) -> np.ndarray:
+    """The stack's values after each slice's own rescale, as int16 while that loses nothing and else float32."""
+    volume = np.empty(stack.grid.shape, np.int16)
+    by_image: dict[int, tuple[DicomImage, list[tuple[int, int]]]] = {}
+    for place, claims in enumerate(stack.slices):
+        for one in claims:
+            by_image.setdefault(id(one.image), (one.image, []))[1].append((place, one.index))
+    filled_by: dict[int, DicomImage] = {}
+    for image, places in by_image.values():
+        stored = _decode(image)
+        for place, index in places:
+            plane = _rescaled(stored[index], image, index)
+            if volume.dtype == np.int16 and not _fits_int16(plane):
+                volume = volume.astype(np.float32)
+            if place in filled_by and not np.array_equal(volume[place], plane):
+                raise InputError(
+                    f"{filled_by[place].path} and {image.path} are two different images at one position, as when a "
+                    "series holds several phases or reconstructions. Put the slices of one in a folder of their own."
+                )
+            volume[place], filled_by[place] = plane, image
+    return volume
+
+
+def _fits_int16(plane: np.ndarray) -> bool:
+    return bool(plane.min() >= _INT16.min and plane.max() <= _INT16.max and np.array_equal(plane, np.rint(plane)))
+
+
+def _rescaled(stored: np.ndarray, image: DicomImage, index: int) -> np.ndarray:
+    frame, padding = image.frames[index], image.storage.padding
+    plane = stored.astype(np.float32)
+    plane *= frame.slope
+    plane += frame.intercept
+    # Padding below air is known by its value in every format; only the header can tell of padding above bone.
+    if padding is not None:
+        padding = _as_stored(padding, image)
+        if padding * frame.slope + frame.intercept >= _TOP_OF_SCALE_HU:
+            plane[stored == padding] = AIR_HU
+    return plane
+
+
+def _as_stored(value: int, image: DicomImage) -> int:
+    """Headers often give the padding value with the wrong signedness."""
+    return int(np.array(value).astype(np.int16 if image.storage.signed else np.uint16))
+
+
+def _decode(image: DicomImage) -> np.ndarray:
+    """The stored values, as (frame, row, column)."""
+    storage = image.storage
+    try:
+        if storage.syntax in _PLAIN_SYNTAXES and storage.bits_allocated in (8, 16, 32):
+            stored = _read_plain(image)
+        elif storage.syntax in (_DEFLATED, _BIG_ENDIAN):
+            stored = _read_with_pydicom(image)
+        else:
+            stored = _read_compressed(image)
+        return stored.reshape(len(image.frames), *image.shape)
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # the libraries raise a dozen types for a damaged file
+        raise InputError(
+            f"{image.path} is truncated or unreadable: its pixels cannot be decoded. Copy or export it again."
+        ) from error
+
+
+def _read_plain(image: DicomImage) -> np.ndarray:
+    """Straight from the offset that the header gave, which spares parsing the file a second time."""
+    storage = image.storage
+    dtype = np.dtype(f"<{'i' if storage.signed else 'u'}{storage.bits_allocated // 8}")
+    count = len(image.frames) * image.shape[0] * image.shape[1]
+    with image.path.open("rb") as file:
+        file.seek(storage.offset)
+        length = int.from_bytes(file.read(_PLAIN_SYNTAXES[storage.syntax])[-4:], "little")
+        if length - count * dtype.itemsize not in (0, 1):
+            raise ValueError("The length of the pixel data does not fit the rows and columns.")
+        stored = np.fromfile(file, dtype, count)
+    unused_bits = storage.bits_allocated - storage.bits_stored
+    return (stored << unused_bits) >> unused_bits if unused_bits > 0 else stored
+
+
+def _read_with_pydicom(image: DicomImage) -> np.ndarray:
+    import pydicom
+
+    with quiet_pydicom():
+        return pydicom.dcmread(image.path).pixel_array
+
+
+def _read_compressed(image: DicomImage) -> np.ndarray:
+    import SimpleITK as sitk
+
+    # GDCM makes up the rest of a file that ends early.
+    if image.path.read_bytes().rfind(_END_OF_FRAGMENTS) < image.storage.offset:
+        raise EOFError
+    with checked_itk():
+        values = sitk.GetArrayFromImage(sitk.ReadImage(str(image.path), imageIO="GDCMImageIO"))
+    # ITK applies the first frame's rescale to every frame.
+    first = image.frames[0]
+    if first.slope == 1 and first.intercept.is_integer():
+        return np.subtract(values, int(first.intercept), dtype=np.result_type(values, np.int32))
+    return np.rint((values - first.intercept) / first.slope)

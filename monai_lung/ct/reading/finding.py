@@ -1,0 +1,138 @@
+"""Finding the scans in the files and folders that a user names, from headers alone."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from monai_lung.ct.reading.dicom_headers import DamagedDicom, DicomFile, DicomImage, OtherDicom, read_dicom_header
+from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix, unique_ids, without_extension
+from monai_lung.ct.reading.series import THINNEST, damage_message, dicom_sources, not_ct, refused, series_source
+from monai_lung.ct.reading.source import ScanSource
+from monai_lung.ct.reading.volume_files import read_volume_header, volume_files
+from monai_lung.errors import InputError
+
+RESULT_NAMES = ("nodules.nii.gz", "lungs.nii.gz")
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+_FORMATS = "Give a folder of DICOM files or a NIfTI, NRRD or MetaImage file, and unpack archives first."
+
+
+def find_scans(paths: Sequence[Path | str], series: str | None = None) -> list[ScanSource]:
+    """Every scan in `paths`, sorted by path, with ids that are unique and safe as folder names.
+
+    `series` is a SeriesInstanceUID, or "thinnest" to choose within each study. An input that cannot be used gives
+    a source with `problem` set, so that a batch goes on.
+    """
+    dicom_in = cache(_dicom_in)  # a shell pattern names every slice of one folder
+    found: dict[object, ScanSource] = {}
+    for path in map(Path, paths):
+        try:
+            sources = _in_folder(path, series, dicom_in) if path.is_dir() else [_in_file(path, series, dicom_in)]
+        except OSError as error:
+            sources = [_unreadable(path, error)]
+        for source in sources:
+            found.setdefault(frozenset(map(os.path.abspath, source.files)) or source.problem, source)
+    sources = sorted(found.values(), key=lambda source: (source.path, source.id))
+    ids = unique_ids([source.id for source in sources], [_folder_for_id(source) for source in sources])
+    return [replace(source, id=scan_id) for source, scan_id in zip(sources, ids, strict=True)]
+
+
+def _folder_for_id(source: ScanSource) -> Path:
+    path = Path(os.path.normpath(source.path.absolute()))
+    return path if source.dicom_images and path.is_dir() else path.parent
+
+
+def _unreadable(path: Path, error: OSError) -> ScanSource:
+    cause = "does not exist" if isinstance(error, FileNotFoundError) else f"cannot be read: {error.strerror}"
+    return replace(refused(path, f"{path} {cause}. Check the path."), id=without_extension(path.name))
+
+
+def _in_file(path: Path, series: str | None, dicom_in: Callable[[Path], list[DicomFile]]) -> ScanSource:
+    path.stat()
+    if has_suffix(path, VOLUME_SUFFIXES):
+        return _volume_source(path)[0]
+    header = read_dicom_header(path) if path.is_file() else None
+    if isinstance(header, OtherDicom):
+        return not_ct([header], path)
+    if isinstance(header, DamagedDicom) or (header is None and has_suffix(path, DICOM_SUFFIXES)):
+        return refused(path, damage_message(path))
+    if header is None:
+        return refused(path, f"{path} is not a CT scan in a known format. {_FORMATS}")
+    if series not in (None, THINNEST, header.series_uid):
+        return refused(path, f"{path} belongs to series {header.series_uid}, not {series}. Give its folder instead.")
+    # One slice stands for its series, as it does in a viewer.
+    beside = dicom_in(path.parent)
+    images = [
+        file
+        for file in beside
+        if isinstance(file, DicomImage) and (file.patient_id, file.series_uid) == (header.patient_id, header.series_uid)
+    ]
+    return series_source(images or [header], [file for file in beside if isinstance(file, DamagedDicom)])
+
+
+def _in_folder(root: Path, series: str | None, dicom_in: Callable[[Path], list[DicomFile]]) -> list[ScanSource]:
+    dicom: list[DicomFile] = []
+    volumes: list[Path] = []
+    sources: list[ScanSource] = []
+    waiting, seen = [root], set()
+    while waiting:
+        folder = waiting.pop()
+        if folder.resolve() in seen:  # links may form a loop
+            continue
+        seen.add(folder.resolve())
+        try:
+            entries = _visible(folder)
+            dicom += dicom_in(folder)
+            waiting += [entry for entry in reversed(entries) if entry.is_dir()]
+            volumes += [entry for entry in entries if has_suffix(entry, VOLUME_SUFFIXES) and not entry.is_dir()]
+        except OSError as error:
+            sources.append(_unreadable(folder, error))
+    sources += dicom_sources(dicom, root, series)
+    has_dicom_ct = any(isinstance(file, DicomImage) for file in dicom)
+    for path in volumes:
+        source, unsigned = _volume_source(path)
+        # Among other volumes an unsigned one may be a CT exported wrongly, of which the user must hear.
+        is_mask = has_suffix(path, (".seg.nrrd",)) or (unsigned and (has_dicom_ct or path.name in RESULT_NAMES))
+        if not is_mask:
+            sources.append(source)
+    if sources:
+        return sources
+    if others := [file for file in dicom if isinstance(file, OtherDicom)]:
+        return [not_ct(others, root)]
+    return [refused(root, f"{root} {'holds no CT scan' if _visible(root) else 'is empty'}. {_FORMATS}")]
+
+
+def _volume_source(path: Path) -> tuple[ScanSource, bool]:
+    """The source, and whether its values are stored without a sign."""
+    source = ScanSource(id=without_extension(path.name), path=path, files=(path,))
+    try:
+        header = read_volume_header(path)
+    except InputError as error:
+        return replace(source, problem=str(error)), False
+    return replace(source, files=volume_files(path)), header.unsigned
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+
+
+def _dicom_in(folder: Path) -> list[DicomFile]:
+    """The folder's own DICOM files. One that has lost its first bytes is known by being named like the slices."""
+    paths = [
+        path
+        for path in _visible(folder)
+        if (path.is_file() or not path.exists()) and not has_suffix(path, (*VOLUME_SUFFIXES, ".raw", ".zraw"))
+    ]
+    headers = {path: read_dicom_header(path) for path in paths}
+    slice_names = {_name_pattern(path) for path, header in headers.items() if isinstance(header, DicomImage)}
+    return [
+        header or DamagedDicom(path)
+        for path, header in headers.items()
+        if header or has_suffix(path, DICOM_SUFFIXES) or _name_pattern(path) in slice_names
+    ]
+
+
+def _name_pattern(path: Path) -> str:
+    return re.sub(r"[0-9a-f-]*[0-9][0-9a-f-]*", "0", path.name.lower())

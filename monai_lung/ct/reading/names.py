@@ -1,0 +1,57 @@
+"""File names, and the scan ids made from them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+NIFTI_SUFFIXES = (".nii.gz", ".nii")
+NRRD_SUFFIXES = (".nrrd", ".nhdr")
+METAIMAGE_SUFFIXES = (".mha", ".mhd")
+VOLUME_SUFFIXES = NIFTI_SUFFIXES + NRRD_SUFFIXES + METAIMAGE_SUFFIXES
+MAX_ID_BYTES = 200
+
+
+def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    return path.name.lower().endswith(suffixes)
+
+
+def without_extension(name: str) -> str:
+    return next((name[: -len(suffix)] for suffix in VOLUME_SUFFIXES if name.lower().endswith(suffix)), name)
+
+
+def safe_name(text: str) -> str:
+    """The text as the name of one visible folder, on any system."""
+    name = re.sub(r'[\x00-\x1f\x7f\ud800-\udfff<>:"/\\|?*]', "_", unicodedata.normalize("NFC", text))
+    return name.encode()[-MAX_ID_BYTES:].decode(errors="ignore").strip(". ") or "scan"
+
+
+def unique_ids(names: Sequence[str], folders: Sequence[Path]) -> list[str]:
+    """Safe names, lengthened by their folders where two would collide, even on a disk that ignores letter case."""
+    ids = [safe_name(name) for name in names]
+    rivals: dict[str, list[int]] = {}
+    for index, scan_id in enumerate(ids):
+        rivals.setdefault(scan_id.casefold(), []).append(index)
+    for group in rivals.values():
+        parts = {index: folders[index].parts[1:] for index in group}
+        depth = 0
+        while len({own[-depth:] if depth else () for own in parts.values()}) < len(set(parts.values())):
+            depth += 1
+        for index in group if depth else ():
+            ids[index] = safe_name("_".join([*parts[index][-depth:], ids[index]]))
+    return _numbered(ids)
+
+
+def _numbered(ids: list[str]) -> list[str]:
+    """Number the ids that folders cannot tell apart, such as those of ct.nii and ct.mha."""
+    counts = Counter(scan_id.casefold() for scan_id in ids)
+    taken = set(counts)
+    for index, scan_id in enumerate(ids):
+        if counts[scan_id.casefold()] > 1:
+            number = 1
+            while f"{scan_id}-{number}".casefold() in taken:
+                number += 1
+            ids[index] = f"{scan_id}-{number}"
+            taken.add(ids[index].casefold())
+    return ids

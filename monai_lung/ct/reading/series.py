@@ -1,0 +1,145 @@
+"""Sorting DICOM files into scans: one CT series for each study."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from monai_lung.ct.reading.dicom_headers import DamagedDicom, DicomFile, DicomImage, OtherDicom
+from monai_lung.ct.reading.dicom_stack import axes_of, has_sound_geometry, stack_slices
+from monai_lung.ct.reading.source import ScanSource
+from monai_lung.errors import InputError
+
+THINNEST = "thinnest"
+# These describe a scan that may lie elsewhere, so they are no sign of a patient whose CT is missing.
+_COMPANIONS = {"SEG", "SR", "PR", "KO", "REG", "DOC", "RTSTRUCT", "RTPLAN", "RTDOSE", "DICOMDIR"}
+# Spectral scanners store maps of iodine, atomic number or electron density as CT images.
+_OTHER_UNITS = {"MGML", "Z_EFF", "ED", "EDW", "PCT"}
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Series:
+    images: Sequence[DicomImage]
+
+    @property
+    def uid(self) -> str:
+        return self.images[0].series_uid
+
+    @cached_property
+    def positions_mm(self) -> np.ndarray:
+        """The distinct positions along the normal."""
+        frames = [frame for image in self.images for frame in image.frames if frame.has_geometry]
+        if not frames or not has_sound_geometry(frames[0]):
+            return np.zeros(0)
+        return np.unique(np.round([frame.position_mm for frame in frames] @ axes_of(frames[0])[:, 0], 2))
+
+    @property
+    def coarseness(self) -> tuple[float, float, bool]:
+        """Sorts thin slices first, then close ones, then axial ones."""
+        if len(self.positions_mm) < 2:
+            return np.inf, np.inf, True
+        frame = next(frame for image in self.images for frame in image.frames if frame.has_geometry)
+        gap_mm = round(float(np.ptp(self.positions_mm)) / (len(self.positions_mm) - 1), 2)
+        return max(round(frame.thickness_mm or 0, 2), gap_mm), gap_mm, bool(abs(axes_of(frame)[2, 0]) < 0.7)
+
+    def __str__(self) -> str:
+        first = self.images[0]
+        facts = [f"{len(self.positions_mm)} slices"]
+        facts += [f"{first.frames[0].thickness_mm:g} mm thick"] if first.frames[0].thickness_mm else []
+        facts += [repr(text) for text in (first.kernel, first.description) if text]
+        return f"{self.uid} ({', '.join(facts)})"
+
+
+def dicom_sources(files: Sequence[DicomFile], root: Path, choice: str | None) -> list[ScanSource]:
+    """A source for each study's CT, and one with a problem for each patient or folder that yields none."""
+    images = [file for file in files if isinstance(file, DicomImage)]
+    damaged = [file for file in files if isinstance(file, DamagedDicom)]
+    studies = [
+        [Series(group) for group in _grouped(study, lambda image: image.series_uid or image.path.parent)]
+        for study in _grouped(images, lambda image: (image.patient_id, image.study_uid or image.path.parent))
+    ]
+    if images and choice not in (None, THINNEST):
+        every = [series for study in studies for series in study]
+        chosen = [series_source(series.images, damaged) for series in every if series.uid == choice]
+        problem = f"{root} holds no CT series {choice!r}. Give --series {THINNEST} or one of: {_listed(every)}."
+        return chosen or [refused(root, problem)]
+    sources = [_study_source(study, damaged, choice) for study in studies]
+    with_ct, folders = {image.patient_id for image in images}, {image.path.parent for image in images}
+    others = [file for file in files if isinstance(file, OtherDicom) and file.kind not in _COMPANIONS]
+    for group in _grouped((file for file in others if file.patient_id not in with_ct), lambda file: file.patient_id):
+        sources.append(not_ct(group, _folder_of(group)))
+    for lost in _grouped((file for file in damaged if file.path.parent not in folders), lambda file: file.path.parent):
+        sources.append(refused(lost[0].path.parent, damage_message(lost[0].path)))
+    return sources
+
+
+def series_source(images: Sequence[DicomImage], damaged: Sequence[DamagedDicom]) -> ScanSource:
+    first, folders = images[0], {image.path.parent for image in images}
+    path = _folder_of(images) if len(images) > 1 else first.path
+    source = ScanSource(
+        id=first.series_uid or path.resolve().name,
+        path=path,
+        files=tuple(image.path for image in images),
+        patient_id=first.patient_id or None,
+        dicom_images=tuple(images),
+    )
+    # A lost first or last slice leaves no gap, so a damaged file nearby counts unless it names another series.
+    for file in damaged:
+        if file.series_uid == first.series_uid or (not file.series_uid and file.path.parent in folders):
+            return replace(source, problem=damage_message(file.path))
+    if first.unit in _OTHER_UNITS:
+        return replace(source, problem=f"{path} holds values in {first.unit}, not HU. Give the conventional CT series.")
+    try:
+        stack_slices(images, path)
+    except InputError as error:
+        return replace(source, problem=str(error))
+    return source
+
+
+def refused(path: Path, problem: str) -> ScanSource:
+    return ScanSource(id=path.resolve().name, path=path, problem=problem)
+
+
+def not_ct(files: Sequence[OtherDicom], path: Path) -> ScanSource:
+    kinds = ", ".join(f"{kind} ({count})" for kind, count in Counter(file.kind for file in files).most_common())
+    return refused(path, f"{path} is not CT: its DICOM files are {kinds}. Give the folder of a CT series.")
+
+
+def damage_message(path: Path) -> str:
+    return f"{path} is truncated or unreadable. Copy or export it again, or move it away if it is no slice of the scan."
+
+
+def _study_source(study: list[Series], damaged: Sequence[DamagedDicom], choice: str | None) -> ScanSource:
+    # A series at a single position is an unmarked scout or a contrast-timing image, and no rival to a volume.
+    rivals = [series for series in study if len(series.positions_mm) != 1] or study
+    advice = f"Choose one with --series UID or --series {THINNEST}"
+    if choice == THINNEST:
+        finest = min(series.coarseness for series in rivals)
+        rivals = [series for series in rivals if series.coarseness == finest]
+        advice = "They are equally thin, so choose one with --series UID"
+    if len(rivals) == 1:
+        return series_source(rivals[0].images, damaged)
+    folder = _folder_of([image for series in rivals for image in series.images])
+    problem = f"{folder} holds {len(rivals)} CT series of one study. {advice}: {_listed(rivals)}."
+    return replace(refused(folder, problem), patient_id=study[0].images[0].patient_id or None)
+
+
+def _listed(series: Sequence[Series], most: int = 20) -> str:
+    return "; ".join(map(str, series[:most])) + (f"; and {len(series) - most} more" if len(series) > most else "")
+
+
+def _folder_of(files: Sequence[DicomFile]) -> Path:
+    return Path(os.path.commonpath(list({file.path.parent for file in files})))
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())

@@ -1,0 +1,18 @@
+"""A scan that has been found but not yet read."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from monai_lung.ct.reading.dicom_headers import DicomImage
+
+
+@dataclass(frozen=True)
+class ScanSource:
+    """Where a scan lies. If `problem` is set, reading it raises InputError with that message."""
+
+    id: str
+    path: Path  # the volume file, or the folder that holds the series
+    files: tuple[Path, ...] = field(default=(), repr=False)
+    patient_id: str | None = field(default=None, repr=False)  # for splits only: never log or report it
+    problem: str | None = None
+    dicom_images: tuple[DicomImage, ...] = field(default=(), repr=False, compare=False)

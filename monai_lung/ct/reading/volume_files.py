@@ -1,0 +1,162 @@
+"""NIfTI, NRRD and MetaImage files."""
+
+import gzip
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_lung.ct.grid import Grid
+from monai_lung.ct.itk import checked_itk
+from monai_lung.ct.reading.limits import check_grid, check_size
+from monai_lung.ct.reading.names import NIFTI_SUFFIXES, NRRD_SUFFIXES, has_suffix
+from monai_lung.errors import InputError
+
+TEXT_HEADER_BYTES = 65_536
+_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_MM_PER_NIFTI_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; any other code means millimetres
+
+
+@dataclass(frozen=True)
+class VolumeHeader:
+    grid: Grid
+    unsigned: bool  # cannot hold HU
+    layers: int = 1
+    fields: dict[str, str] = field(default_factory=dict)
+
+
+def read_volume_header(path: Path) -> VolumeHeader:
+    with _damage_reported(path):
+        if has_suffix(path, NIFTI_SUFFIXES):
+            with _open_nifti(path) as image:
+                return _nifti_header(image, path)
+        return _itk_header(_itk_reader(path), path)
+
+
+def read_volume(path: Path) -> tuple[np.ndarray, VolumeHeader]:
+    """The voxels as (slice, row, column), with a last axis of layers if there are several."""
+    with _damage_reported(path):
+        return _read_nifti(path) if has_suffix(path, NIFTI_SUFFIXES) else _read_with_itk(path)
+
+
+def volume_files(path: Path) -> tuple[Path, ...]:
+    """The file, and the data file that a .mhd or .nhdr header points to."""
+    if has_suffix(path, (".mhd", ".nhdr")):
+        named = re.search(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", _text_header(path), re.MULTILINE)
+        if named and (path.parent / named[1]).is_file():
+            return path, path.parent / named[1]
+    return (path,)
+
+
+@contextmanager
+def _damage_reported(path: Path) -> Iterator[None]:
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    try:
+        yield
+    except (InputError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # the libraries raise a dozen types for a damaged file
+        data_file = ", or its data file is missing" if has_suffix(path, (".mhd", ".nhdr")) else ""
+        raise InputError(f"{path} is truncated or unreadable{data_file}. Copy or export it again.") from error
+
+
+def _no_geometry(path: Path, missing: str) -> InputError:
+    return InputError(f"{path} has no geometry: {missing}. Export it again with its voxel size and orientation.")
+
+
+# NIfTI goes through nibabel: ITK turns NaN and the missing end of a truncated file into zeros, and drops a shear.
+@contextmanager
+def _open_nifti(path: Path) -> Iterator[Any]:
+    import nibabel as nib
+
+    logger = nib.imageglobals.logger
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with gzip.open(path) if has_suffix(path, (".gz",)) else path.open("rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            kind = nib.Nifti2Image if nib.Nifti2Header.may_contain_header(file.read(540)) else nib.Nifti1Image
+            file.seek(0)
+            yield kind.from_file_map(kind.make_file_map({"image": file}), mmap=False)
+    finally:
+        logger.disabled = was_disabled
+
+
+def _nifti_header(image: Any, path: Path) -> VolumeHeader:
+    check_size(image.shape, path)
+    if np.prod(image.shape[3:]) > 1 or image.get_data_dtype().kind not in "iuf":
+        raise InputError(f"{path} holds several volumes or colours, not one 3D image. Save each volume by itself.")
+    if not image.header["sform_code"] and not image.header["qform_code"]:
+        raise _no_geometry(path, "it sets neither sform nor qform")
+    affine = (_RAS_TO_LPS @ image.affine)[:, [2, 1, 0, 3]]
+    affine[:3] *= _MM_PER_NIFTI_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
+    grid = Grid(tuple(int(side) for side in (*image.shape, 1, 1)[2::-1]), affine)
+    check_grid(grid, path)
+    return VolumeHeader(grid, unsigned=image.get_data_dtype().kind == "u" and image.dataobj.inter >= 0)
+
+
+def _read_nifti(path: Path) -> tuple[np.ndarray, VolumeHeader]:
+    with _open_nifti(path) as image:
+        header, stored = _nifti_header(image, path), image.dataobj
+        values = stored.get_unscaled().T.reshape(header.grid.shape)
+        stored.file_like.read(1)  # gzip verifies its checksum on reaching the end
+    if (stored.slope, stored.inter) != (1, 0):
+        values = values.astype(np.float32)
+        values *= stored.slope
+        values += stored.inter
+    return np.require(values, requirements="W"), header
+
+
+def _text_header(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.read(TEXT_HEADER_BYTES).decode(errors="replace")
+
+
+def _itk_reader(path: Path) -> Any:
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if has_suffix(path, NRRD_SUFFIXES) else "MetaImageIO")
+    reader.SetFileName(str(path))
+    with checked_itk():
+        reader.ReadImageInformation()
+    return reader
+
+
+def _itk_header(reader: Any, path: Path) -> VolumeHeader:
+    import SimpleITK as sitk
+
+    size, layers = reader.GetSize(), reader.GetNumberOfComponents()
+    check_size((layers, *size[::-1]) if layers > 1 else size[::-1], path)
+    if len(size) < 3:
+        raise _no_geometry(path, "it is a 2D picture")
+    if np.prod(size[3:]) > 1:
+        raise InputError(f"{path} holds several volumes, not one 3D image. Save each volume by itself.")
+    # ITK makes up 1 mm voxels where these are absent.
+    needed = "space directions" if has_suffix(path, NRRD_SUFFIXES) else "ElementSpacing|ElementSize"
+    if not re.search(rf"^\s*({needed})\s*[:=]", _text_header(path), re.MULTILINE):
+        raise _no_geometry(path, f"its header has no {needed.split('|')[0]}")
+    affine = np.eye(4)
+    affine[:3, :3] = (np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing())[:3, 2::-1]
+    affine[:3, 3] = reader.GetOrigin()[:3]
+    grid = Grid(size[2::-1], affine)
+    check_grid(grid, path)
+    fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    return VolumeHeader(grid, "unsigned" in sitk.GetPixelIDValueAsString(reader.GetPixelID()), layers, fields)
+
+
+def _read_with_itk(path: Path) -> tuple[np.ndarray, VolumeHeader]:
+    import SimpleITK as sitk
+
+    reader = _itk_reader(path)
+    header = _itk_header(reader, path)
+    with checked_itk():
+        values = sitk.GetArrayFromImage(reader.Execute())
+    return values.reshape(header.grid.shape + ((header.layers,) if header.layers > 1 else ())), header

@@ -1,0 +1,124 @@
+"""Reading the CSV tables that users supply, as spreadsheets save them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from monai_lung.errors import InputError
+
+MAX_TABLE_BYTES = 200_000_000  # LUNA16's largest list of candidates has 72 MB
+HEADER_WITHIN_ROWS = 50
+DELIMITERS = ",;\t|"
+
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_THOUSANDS_AND_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}([., '])\d{3}(?!\1)[.,]\d+")
+
+
+class Row(dict[str, str]):
+    """A row's cells by column. Required columns go by the caller's spelling, and the others by lower case."""
+
+    def __init__(self, cells: dict[str, str], path: Path, line: int, decimal_marks: set[str]) -> None:
+        super().__init__(cells)
+        self.path, self.line, self._decimal_marks = path, line, decimal_marks
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}, line {self.line}"
+
+    def number(self, column: str) -> float:
+        """The cell as a finite number, written with a decimal point or a decimal comma."""
+        text = re.sub(r"\s", " ", self[column]).replace("−", "-")
+        if grouped := _THOUSANDS_AND_DECIMALS.fullmatch(text):
+            text = text.replace(grouped[1], "")
+        elif (unsure := _MAYBE_THOUSANDS.fullmatch(text)) and unsure[1] not in self._decimal_marks:
+            raise InputError(
+                f"{self.where}: in {column} {text!r}, the {unsure[1]!r} could mark decimals or thousands. "
+                "Write every number with a decimal point and no thousands separator."
+            )
+        if not _PLAIN_NUMBER.fullmatch(text) or not math.isfinite(value := float(text.replace(",", "."))):
+            raise InputError(f"{self.where}: {column} must be a number, but is {repr(text) if text else 'empty'}.")
+        return value
+
+
+def read_table(path: Path | str, required: Sequence[str]) -> list[Row]:
+    """The rows below the header, which is the first row that names every required column in any letter case."""
+    path = Path(path)
+    text = _read_text(path)
+    delimiter, header_line, columns = _find_header(path, text, required)
+    decimal_marks: set[str] = set()
+    rows = []
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            if reader.line_num <= header_line or not any(cells) or _named(cells, required) == columns:
+                continue
+            padded = cells + [""] * (len(columns) - len(cells))
+            row = Row(dict(zip(columns, padded, strict=False)), path, reader.line_num, decimal_marks)
+            _check_row(row, required, surplus=cells[len(columns) :])
+            decimal_marks.update(mark for column in required for mark in _decimal_mark(row[column]))
+            rows.append(row)
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}. Look for a stray quotation mark.") from error
+    if not decimal_marks:
+        decimal_marks.update(".," if delimiter == ";" else ".")
+    return rows
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise InputError(f"{path} is larger than the {MAX_TABLE_BYTES // 10**6} MB allowed for a table. Split it.")
+        # Bytes that are not UTF-8 matter only where they fall in a required cell.
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _named(cells: Sequence[str], required: Sequence[str]) -> list[str]:
+    spelling = {name.lower(): name for name in required}
+    names = [spelling.get(name, name) for name in (cell.strip().lower() for cell in cells)]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+    if "\0" in text:
+        raise InputError(f"{path} is a workbook, UTF-16 text or another binary file. Save it as CSV UTF-8.")
+    candidates = [
+        (
+            delimiter,
+            number,
+            _named(next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)), required),
+        )
+        for number, line in enumerate(text.split("\n", HEADER_WITHIN_ROWS)[:HEADER_WITHIN_ROWS], start=1)
+        for delimiter in DELIMITERS
+    ]
+    delimiter, line, columns = max(candidates, key=lambda candidate: len(set(required) & set(candidate[2])))
+    if missing := [name for name in required if name not in columns]:
+        raise InputError(f"{path} has no column {', '.join(missing)}. It needs a header row with {','.join(required)}.")
+    if repeated := [name for name in required if columns.count(name) > 1]:
+        raise InputError(f"{path}, line {line}: there are two columns named {repeated[0]}. Remove or rename one.")
+    return delimiter, line, columns
+
+
+def _check_row(row: Row, required: Sequence[str], surplus: Sequence[str]) -> None:
+    if any(surplus):
+        raise InputError(
+            f"{row.where} has more cells than the header. If commas mark the decimals, "
+            "use decimal points or put semicolons between the columns."
+        )
+    for column in required:
+        if "\ufffd" in row[column]:
+            raise InputError(f"{row.where}: {column} {row[column]!r} is not UTF-8 text. Save the table as CSV UTF-8.")
+
+
+def _decimal_mark(cell: str) -> set[str]:
+    """The mark in a number that cannot be read as thousands."""
+    sure = _PLAIN_NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
+    return set(cell) & set(".,") if sure else set()

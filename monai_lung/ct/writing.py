@@ -1,0 +1,33 @@
+"""Writing a volume with its geometry."""
+
+from pathlib import Path
+
+import numpy as np
+
+from monai_lung.ct.grid import Grid
+from monai_lung.ct.itk import checked_itk
+from monai_lung.files import written_whole
+
+# Formats of two files (.mhd, .nhdr) cannot be renamed into place in one step.
+SINGLE_FILE_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
+
+
+def write_volume(path: Path, array: np.ndarray, grid: Grid) -> None:
+    """Write a (slice, row, column) array on `grid`, whole or not at all, in the format that the name ends with."""
+    import SimpleITK as sitk
+
+    if array.shape != grid.shape:
+        raise ValueError(f"An array of shape {array.shape} does not fit a grid of shape {grid.shape}.")
+    if not path.name.endswith(SINGLE_FILE_SUFFIXES):
+        raise ValueError(f"{path} must end with one of {', '.join(SINGLE_FILE_SUFFIXES)}.")
+    image = sitk.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array, isVector=False)
+    image.SetSpacing(grid.spacing_mm[::-1].tolist())
+    image.SetOrigin(grid.affine[:3, 3].tolist())
+    image.SetDirection((grid.affine[:3, :3] / grid.spacing_mm)[:, ::-1].ravel().tolist())
+    with written_whole(path) as temporary:
+        temporary.touch()  # Python names the cause when a folder cannot be written to
+        try:
+            with checked_itk():
+                sitk.WriteImage(image, str(temporary), useCompression=True)
+        except RuntimeError as error:
+            raise OSError(f"{path} could not be written. Is the disk full?") from error
