@@ -1,0 +1,5 @@
+"""Inferers that run the command line's pipeline on a torch network."""
+
+from monai_lung.inferers.outline import OutlineInferer
+
+__all__ = ["OutlineInferer"]

@@ -1,0 +1,34 @@
+"""Outlining from points, as a MONAI inferer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from monai.inferers import Inferer
+from numpy.typing import ArrayLike
+
+from monai_lung.inferers.adapters import Network, only_image, predict_with
+from monai_lung.nodules.outline import OutlineSettings
+from monai_lung.nodules.pipeline import outline_points
+from monai_lung.transforms.conversion import from_axial, to_scan
+
+
+class OutlineInferer(Inferer):
+    """Outline the nodule at each LPS point, or else at the image's centre.
+
+    It takes one scan in HU, in any orientation, and returns (1, 2, X, Y, Z) on the same grid: the label map, whose
+    values are the points' places from 1, and the probability.
+    """
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.settings = OutlineSettings(**settings)
+
+    def __call__(self, inputs: torch.Tensor, network: Network, points: ArrayLike | None = None) -> torch.Tensor:
+        image = only_image(inputs)
+        scan = to_scan(image)
+        if points is None:
+            points = scan.grid.to_mm((np.array(scan.hu.shape) - 1) / 2)
+        points_mm = torch.as_tensor(np.asarray(points) if isinstance(points, list) else points).reshape(-1, 3).tolist()
+        outlines = outline_points(scan, points_mm, predict_with(network, inputs.device), self.settings)
+        return from_axial(np.stack([outlines.labels, outlines.probability_map()], dtype=np.float32), image)[None]

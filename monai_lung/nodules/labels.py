@@ -1,0 +1,46 @@
+"""The nodules in a label, and points inside them."""
+
+import numpy as np
+from scipy import ndimage
+
+from monai_lung.ct.grid import Box
+
+TOUCHING = np.ones((3, 3, 3), bool)
+
+
+def box_of(mask: np.ndarray) -> Box:
+    return ndimage.find_objects(mask.astype(np.uint8))[0]
+
+
+def corner_of(box: Box) -> np.ndarray:
+    return np.array([part.start for part in box])
+
+
+def box_around(low: np.ndarray, high: np.ndarray, shape: tuple[int, ...]) -> Box:
+    """The voxels from `low` to `high` inclusive, widened to whole indices and kept within `shape`."""
+    starts, stops = np.clip(np.floor(low), 0, shape), np.clip(np.ceil(high) + 1, 0, shape)
+    return tuple(slice(int(start), int(stop)) for start, stop in zip(starts, stops, strict=True))
+
+
+def split_nodules(label: np.ndarray) -> list[tuple[int, Box, np.ndarray]]:
+    """Each nodule's number, box and mask in that box.
+
+    A label with one value, such as 0/1 or 0/255, is split into its connected parts; any other by value.
+    """
+    label = label.astype(np.min_scalar_type(int(label.max())), copy=False)
+    if len(np.unique(label[label > 0])) == 1:
+        label, _ = ndimage.label(label, TOUCHING)
+    return [(value, box, label[box] == value) for value, box in enumerate(ndimage.find_objects(label), 1) if box]
+
+
+def inner_point(mask: np.ndarray, spacing_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random voxel among the half of the mask's voxels that lie deepest inside it."""
+    box = box_of(mask)
+    depth_mm = ndimage.distance_transform_edt(np.pad(mask[box], 1), sampling=spacing_mm)[1:-1, 1:-1, 1:-1]
+    return corner_of(box) + rng.choice(np.argwhere(depth_mm >= np.median(depth_mm[depth_mm > 0])))
+
+
+def centre_and_width(voxels: np.ndarray, spacing_mm: np.ndarray) -> tuple[np.ndarray, float]:
+    """The voxel nearest the centroid, and the diameter in mm of the axial circle about it that holds them all."""
+    centre = voxels[np.linalg.norm((voxels - voxels.mean(axis=0)) * spacing_mm, axis=1).argmin()]
+    return centre, 2 * float(np.linalg.norm(((voxels - centre) * spacing_mm)[:, 1:], axis=1).max())

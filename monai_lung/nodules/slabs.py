@@ -1,0 +1,52 @@
+"""What the finding network sees: an axial slice with its neighbours at fixed distances above and below.
+
+A vessel looks like a nodule in one slice, but carries on through the others. Where the scan ends, a channel is zero.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from monai_lung.ct.window import LUNG_WINDOW_HU, apply_window
+
+FWHM_PER_SIGMA = 2.355
+
+
+@dataclass(frozen=True)
+class FindSettings:
+    """How a network was trained to see slices, and how its answer is read."""
+
+    window_hu: tuple[float, float] = LUNG_WINDOW_HU
+    pixel_mm: float = 1.0
+    slab_mm: float = 1.8  # thinner slices are blurred to this thickness, and searched at this step
+    neighbours_mm: tuple[float, ...] = (2.2, 4.6)
+    threshold: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not 0 < self.threshold < 1:
+            raise ValueError(f"threshold must lie between 0 and 1, got {self.threshold}.")
+
+    def channel_offsets(self, slice_mm: float) -> np.ndarray:
+        """Each channel's distance in slices: the slice itself, then the neighbours below and above, nearest first."""
+        steps = [max(round(distance_mm / slice_mm), 1) for distance_mm in self.neighbours_mm]
+        return np.array([0, *(side * step for step in steps for side in (-1, 1))])
+
+
+def to_slabs(hu: np.ndarray, slice_mm: float, settings: FindSettings) -> np.ndarray:
+    """The windowed image as 0..255, with thin slices blurred to the slab's thickness."""
+    slabs = np.empty(hu.shape, np.uint8)
+    sigma = np.sqrt(max(settings.slab_mm**2 - slice_mm**2, 0)) / FWHM_PER_SIGMA / slice_mm
+    for row in range(0, hu.shape[1], 16):  # in strips, which keeps the floats small and in cache
+        strip = apply_window(hu[:, row : row + 16], settings.window_hu)
+        if sigma > 0.3:
+            strip = ndimage.gaussian_filter1d(strip, sigma, axis=0, mode="nearest", truncate=2.5)
+        slabs[:, row : row + 16] = strip * 255 + 0.5
+    return slabs
+
+
+def channels_at(volume: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`volume[indices]`, with zeros for slices that it does not have."""
+    planes = volume[np.clip(indices, 0, len(volume) - 1)]
+    planes[(indices < 0) | (indices >= len(volume))] = 0
+    return planes

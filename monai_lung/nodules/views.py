@@ -1,0 +1,72 @@
+"""What the outlining network sees: one slice around a point, zoomed to the nodule's size.
+
+A view's channels are the slice, its neighbour towards the point, the point's own slice, and nearness to the point.
+None shows what lies further out, so a crop that ends with its nodule gives nothing away, and the network behaves
+the same on whole scans.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from monai_lung.ct.window import LUNG_WINDOW_HU
+
+NEIGHBOUR_MM = 1.5
+NEARNESS_MM = 10.0
+
+
+@dataclass(frozen=True)
+class OutlineSettings:
+    """How a network was trained to see nodules, and how its answer is read."""
+
+    window_hu: tuple[float, float] = LUNG_WINDOW_HU
+    view_px: int = 48
+    first_field_mm: float = 40.0  # the view's side while the nodule's size is unknown
+    field_margin_mm: float = 16.0
+    field_per_width: float = 1.5
+    threshold: float = 0.5
+    flips: bool = True  # average the last pass over mirrored views
+
+    def __post_init__(self) -> None:
+        if not 0 < self.threshold < 1:
+            raise ValueError(f"threshold must lie between 0 and 1, got {self.threshold}.")
+
+    def field_mm(self, width_mm: float) -> float:
+        return self.field_margin_mm + self.field_per_width * width_mm
+
+
+def view_offsets_mm(view_px: int, field_mm: float) -> np.ndarray:
+    """Each pixel's (row, column) offset from the view's centre, shaped (2, view_px, view_px)."""
+    steps = (np.arange(view_px) - (view_px - 1) / 2) * field_mm / view_px
+    return np.stack(np.meshgrid(steps, steps, indexing="ij"))
+
+
+def random_turn(rng: np.random.Generator) -> np.ndarray:
+    """A 2x2 rotation with a slight stretch, mirrored half of the time."""
+    angle = rng.uniform(0, 2 * np.pi)
+    rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    return rotation * np.exp(rng.normal(0, 0.06, 2)) * (1, rng.choice((-1, 1)))
+
+
+def sample(planes: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Interpolate every plane linearly at the same (row, column) positions, repeating the edge beyond it."""
+    last = np.array(planes.shape[1:])[:, None, None] - 1
+    positions = np.clip(positions, 0, last)
+    top, left = low = positions.astype(int)
+    bottom, right = np.minimum(low + 1, last)
+    down, across = (positions - low).astype(np.float32)
+    upper = planes[:, top, left] * (1 - across) + planes[:, top, right] * across
+    lower = planes[:, bottom, left] * (1 - across) + planes[:, bottom, right] * across
+    return upper * (1 - down) + lower * down
+
+
+def shown_slices(index: int, point_slice: int, slice_mm: float) -> list[int]:
+    """The slices behind a view's first three channels."""
+    step = max(round(NEIGHBOUR_MM / slice_mm), 1)
+    return [index, index + min(max(point_slice - index, -step), step), point_slice]
+
+
+def assemble_view(windowed: np.ndarray, offsets_mm: np.ndarray, height_mm: float) -> np.ndarray:
+    """Join the three windowed slices with each pixel's nearness to the point, `height_mm` away from the first."""
+    distance_mm = np.sqrt((offsets_mm**2).sum(axis=0) + height_mm**2)
+    return np.concatenate([windowed, np.exp(-distance_mm / NEARNESS_MM)[None]], dtype=np.float32)
