@@ -1,0 +1,84 @@
+"""The files of a bundle, shipped or trained, readable without torch or MONAI."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from monai_lung.errors import InputError
+from monai_lung.files import written_whole
+
+RECORD_FORMAT_VERSION = 1
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold one JSON object, {{...}}.")
+    return content
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with written_whole(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def export_stamp(weights_sha256: str, network_def: dict[str, Any]) -> dict[str, str]:
+    """The ONNX metadata that ties an export to what it was made from."""
+    return {"weights_sha256": weights_sha256, "network_def": json.dumps(network_def, sort_keys=True)}
+
+
+def model_identity(weights_sha256: str, config: dict[str, Any]) -> dict[str, Any]:
+    """Everything that a measured figure depends on, besides the data."""
+    return {"weights_sha256": weights_sha256, "network_def": config["network_def"], "settings": config["settings"]}
+
+
+@dataclass(frozen=True)
+class BundleFolder:
+    root: Path
+
+    @property
+    def configs(self) -> Path:
+        return self.root / "configs"
+
+    @property
+    def weights(self) -> Path:
+        return self.root / "models" / "model.pt"
+
+    @property
+    def export(self) -> Path:
+        return self.root / "models" / "model.onnx"
+
+    @property
+    def record(self) -> Path:
+        return self.root / "models" / "record.json"
+
+    @property
+    def checkpoint(self) -> Path:
+        """What training resumes from. Only a run's output folder has one."""
+        return self.root / "checkpoint.pt"
+
+    def config(self, name: str) -> dict[str, Any]:
+        if not self.configs.is_dir():
+            raise InputError(f"{self.root} is not a bundle: it has no configs folder.")
+        return read_json(self.configs / f"{name}.json")
+
+    def existing_weights(self) -> Path:
+        if not self.weights.is_file():
+            raise InputError(f"{self.weights} is missing. Train this bundle, or use a training run's output folder.")
+        return self.weights
+
+    def read_record(self) -> dict[str, Any]:
+        """Hashes of the patients that shaped the weights, and the weights' evaluation. Empty if nothing is known."""
+        record = read_json(self.record) if self.record.exists() else {}
+        if record.get("format_version", 0) > RECORD_FORMAT_VERSION:
+            raise InputError(f"{self.record} was written by a later monai_lung. Upgrade to read it.")
+        return record
+
+    def write_record(self, record: dict[str, Any]) -> None:
+        write_json(self.record, {"format_version": RECORD_FORMAT_VERSION, **record})

@@ -1,0 +1,129 @@
+"""Reading a Decathlon datalist, and checking it before any time is spent on it."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from monai_lung.bundle_folder import read_json
+from monai_lung.ct.reading import read_mask, read_scan
+from monai_lung.data.splits import SPLITS, patient_hash
+from monai_lung.errors import InputError
+
+MASK_KEYS = ("label", "reader_bits", "other_nodules")
+FILE_KEYS = ("image", *MASK_KEYS)
+PROBLEMS_SHOWN = 20
+
+Item = dict[str, Any]
+
+
+class Datalist:
+    """The checked items of some splits of `dataset_dir/datalist.json`, with full paths: `datalist["training"]`.
+
+    Every file of those splits is read once. An item without a patient counts as a patient of its own, known by its
+    voxels.
+    """
+
+    def __init__(self, dataset_dir: str | Path | None, splits: Sequence[str]) -> None:
+        if not dataset_dir:
+            raise InputError("Give --dataset_dir, the folder that holds datalist.json.")
+        self.path = Path(dataset_dir).expanduser() / "datalist.json"
+        content = read_json(self.path)
+        self._items = {split: self._listed(content, split) for split in dict.fromkeys((*SPLITS, *splits))}
+        self._splits = tuple(splits)
+        self._refuse([f'The "{split}" split is empty or absent.' for split in splits if not self._items[split]])
+        self._refuse(self._missing_files() + self._shared_patients())
+        self._digest = hashlib.sha256()
+        self._empty_labels: set[str] = set()
+        self._splits_of_image: dict[str, set[str]] = defaultdict(set)
+        self._refuse([problem for split in splits for problem in self._read_split(split)])
+
+    def __getitem__(self, split: str) -> list[Item]:
+        return self._items[split]
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the voxels, grids and facts of the checked splits, but not when their folder moves."""
+        return self._digest.hexdigest()
+
+    def with_nodules(self, split: str) -> list[Item]:
+        return [item for item in self[split] if item["label"] not in self._empty_labels]
+
+    def patient_hashes(self, split: str) -> set[str]:
+        return {patient_hash(item["patient"]) for item in self[split]}
+
+    def _refuse(self, problems: list[str]) -> None:
+        if problems:
+            more = [f"and {len(problems) - PROBLEMS_SHOWN} more"] if len(problems) > PROBLEMS_SHOWN else []
+            raise InputError("\n  ".join([f"{self.path} cannot be used:", *problems[:PROBLEMS_SHOWN], *more]))
+
+    def _listed(self, content: dict[str, Any], split: str) -> list[Item]:
+        listed = content.get(split) or []
+        if not isinstance(listed, list):
+            self._refuse([f'"{split}" must be a list of items.'])
+        items = []
+        for entry in listed:
+            # The Decathlon's own test splits list bare images.
+            item = {"image": entry} if not isinstance(entry, dict) else entry
+            item = {key: value for key, value in item.items() if value not in (None, "")}
+            item |= {key: str(self.path.parent / str(item[key])) for key in FILE_KEYS if key in item}
+            if "patient" in item:
+                item["patient"] = str(item["patient"])
+            items.append(item)
+        return items
+
+    def _missing_files(self) -> list[str]:
+        problems = []
+        for split in self._splits:
+            for place, item in enumerate(self[split], 1):
+                problems += [f'Item {place} of "{split}" has no "{key}".' for key in FILE_KEYS[:2] if key not in item]
+                paths = [item[key] for key in FILE_KEYS if key in item]
+                problems += [f"{path} is missing." for path in paths if not Path(path).exists()]
+        return problems
+
+    def _shared_patients(self) -> list[str]:
+        first: dict[str, tuple[str, str]] = {}
+        problems = {}
+        for split in SPLITS:
+            for item in self[split]:
+                image = item.get("image", "an item")
+                for name in (item.get("image"), patient_hash(item["patient"]) if "patient" in item else None):
+                    if name is None:
+                        continue
+                    first_split, first_image = first.setdefault(name, (split, image))
+                    if first_split != split:
+                        problems[image] = (
+                            f'One patient is in two splits: {first_image} ("{first_split}") and {image} ("{split}").'
+                        )
+        return list(problems.values())
+
+    def _read_split(self, split: str) -> list[str]:
+        problems = []
+        for item in self[split]:
+            try:
+                self._read_item(item, split)
+            except InputError as error:
+                problems.append(str(error))
+        return problems if problems or self.with_nodules(split) else [f'No label in "{split}" marks a nodule.']
+
+    def _read_item(self, item: Item, split: str) -> None:
+        """Check one item and add it to the fingerprint."""
+        scan = read_scan(item["image"])
+        masks = {key: read_mask(Path(item[key]), scan) for key in MASK_KEYS if key in item}
+        if not masks["label"].any():
+            if not item.get("whole_scan"):
+                raise InputError(f'{item["label"]} is empty. A scan without nodules needs "whole_scan": true.')
+            self._empty_labels.add(item["label"])
+        voxels = hashlib.sha256(scan.hu.tobytes()).hexdigest()
+        self._splits_of_image[voxels].add(split)
+        if others := self._splits_of_image[voxels] - {split}:
+            raise InputError(f'{item["image"]} ("{split}") is a copy of an image in "{others.pop()}".')
+        item.setdefault("patient", voxels)
+        facts = {key: value for key, value in item.items() if key not in FILE_KEYS}
+        self._digest.update(
+            json.dumps([split, voxels, facts, scan.grid.affine.round(3).tolist()], sort_keys=True).encode()
+        )
+        for mask in masks.values():
+            self._digest.update(mask.tobytes())

@@ -1,0 +1,20 @@
+"""What the bundles' configs put around MONAI's trainer and evaluator. Nothing here knows the network."""
+
+from monai_lung.engines.batches import TrainingInferer, batch_of_one, has_fast_bfloat16, volume_batch
+from monai_lung.engines.config import check_config
+from monai_lung.engines.scans import CheckPointsd, UsableScans, scan_items
+from monai_lung.engines.training_run import TrainingRun
+from monai_lung.engines.weights import trained_network
+
+__all__ = [
+    "CheckPointsd",
+    "TrainingInferer",
+    "TrainingRun",
+    "UsableScans",
+    "batch_of_one",
+    "check_config",
+    "has_fast_bfloat16",
+    "scan_items",
+    "trained_network",
+    "volume_batch",
+]

@@ -1,0 +1,146 @@
+"""The config that MONAI is running, with the user's overrides: checking it, and keeping a copy."""
+
+import inspect
+import json
+import sys
+from collections.abc import Iterator
+from copy import deepcopy
+from difflib import get_close_matches
+from pathlib import Path
+from types import TracebackType
+from typing import Any, TypeVar
+
+from monai.bundle import ConfigParser, ConfigWorkflow, ReferenceResolver
+from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
+
+from monai_lung.bundle_folder import BundleFolder
+from monai_lung.errors import InputError
+
+Config = dict[str, Any]
+T = TypeVar("T")
+
+PATH_IDS = ("bundle_root", "dataset_dir", "output_dir", "start_from", "points")
+# Where a job runs and reports. These change no weights and may name people or machines, so they are never stored.
+LOCAL_IDS = (*PATH_IDS, "tracking_uri", "experiment_name", "run_name", "mlflow", "device", "amp", "bfloat16", "workers")
+ENTRY_IDS = ("imports", "initialize", "run", "finalize", "training", "evaluation", "inference", "_meta_")
+TRACKING_IDS = ("trainer", "validator", "evaluator", "is_not_rank0", "save_execute_config")
+COUNT_IDS = ("epochs", "steps_per_epoch", "batch_size", "val_interval", "patience")
+# The command line hands these over as text, and "false" would count as true.
+JSON_WORDS = {"true": True, "false": False, "null": None}
+
+
+def _caller(kind: type[T]) -> T:
+    """MONAI gives a component no access to the config it stands in, except through the call stack."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if isinstance(owner := frame.f_locals.get("self"), kind):
+            return owner
+        frame = frame.f_back
+    raise RuntimeError(f"This works only in a config that a {kind.__name__} is running.")
+
+
+def leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value with the id that overrides it. A list of plain values is one value."""
+    if isinstance(config, dict):
+        parts: Any = config.items()
+    elif isinstance(config, list | tuple) and any(isinstance(part, dict) for part in config):
+        parts = enumerate(config)
+    else:
+        yield prefix, config
+        return
+    for key, part in parts:
+        yield from leaves(part, f"{prefix}#{key}" if prefix else key)
+
+
+def running_config() -> Config:
+    """The merged configs and overrides as plain JSON, less what `--tracking mlflow` adds."""
+    config = json.loads(json.dumps(_caller(ConfigParser).get(), default=lambda value: type(value).__name__))
+    config.pop("_meta_", None)
+    for group in (config, config.get("train", {}), config.get("validate", {})):
+        if "handlers" in group:
+            group["handlers"] = [handler for handler in group["handlers"] if "MLFlowHandler" not in str(handler)]
+    return config
+
+
+def portable(config: Config, defaults: Config) -> Config:
+    """The config with its paths and addresses back at their defaults."""
+    return {key: deepcopy(defaults.get(key) if key in LOCAL_IDS else value) for key, value in config.items()}
+
+
+def recipe_of(config: Config) -> Config:
+    """The values that decide the weights, by id."""
+    ignored = (*LOCAL_IDS, *ENTRY_IDS, *TRACKING_IDS, "training_run")
+    kept = {key: value for key, value in config.items() if key not in ignored}
+    return {key: value for key, value in leaves(kept) if "#handlers#" not in key}
+
+
+def check_config(files: list[str]) -> None:
+    """Refuse mistyped overrides, and have the command line end an `InputError` with its message alone.
+
+    `files` names the bundle's configs that this job is made of, such as ["train", "evaluate"].
+    """
+    if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
+        sys.excepthook = _print_input_error
+    workflow = _caller(ConfigWorkflow)
+    parser = workflow.parser
+    for key, value in list(leaves(parser.get())):
+        if isinstance(value, str) and value in JSON_WORDS:
+            parser[key] = JSON_WORDS[value]
+        elif key in PATH_IDS and value is not None:
+            if isinstance(value, bool | tuple):
+                raise InputError(f"--{key} needs one path, not {value}. Write a path with a comma as ./a,b.")
+            parser[key] = str(Path(str(value)).expanduser()) if str(value).startswith("~") else str(value)
+    _check_bundle_root(parser["bundle_root"], workflow.config_root_path)
+    bundle = BundleFolder(Path(parser.get_parsed_content("bundle_root")))
+    _check_ids(parser.get(), [bundle.config(name) for name in files])
+    for key in COUNT_IDS:
+        if key in parser and (type(count := parser.get_parsed_content(key)) is not int or count < 1):
+            raise InputError(f"--{key} must be a whole number of at least 1, not {count!r}.")
+    parser.parse(reset=True)
+
+
+def _check_bundle_root(bundle_root: str, configs: Path) -> None:
+    if bundle_root == "." and configs.name == "configs" and not configs.parent.samefile("."):
+        raise InputError(
+            f"The config is not in the current folder's bundle. Add --bundle_root {configs.parent.resolve()}"
+        )
+
+
+def _check_ids(config: Config, own_configs: list[Config]) -> None:
+    """MONAI accepts any override. One that is neither the bundle's nor referred to would do nothing."""
+    known = {*ENTRY_IDS, *DEFAULT_MLFLOW_SETTINGS["configs"]}
+    for own in own_configs:
+        known |= set(_ids(own))
+    used = {name.replace("::", "#") for name in ReferenceResolver.find_refs_in_config(str(f"${config}"), "")}
+    for key in _ids(config):
+        if key not in known and not any(name == key or name.startswith(f"{key}#") for name in used):
+            guesses = get_close_matches(key, known, n=1)
+            raise InputError(
+                f"--{key} is not a setting of this job." + "".join(f" Did you mean --{g}?" for g in guesses)
+            )
+    own_settings = own_configs[0]["settings"]
+    for key, value in config["settings"].items():
+        if isinstance(value, str) and not isinstance(own_settings.get(key, ""), str):
+            raise InputError(f"--settings#{key} must be a plain value such as {own_settings[key]}, not {value!r}.")
+
+
+def _ids(config: Config) -> Iterator[str]:
+    yield from config
+    for group in ("train", "validate"):
+        yield from (f"{group}#{key}" for key in config.get(group, {}))
+
+
+def input_error_in(error: BaseException | None) -> InputError | None:
+    """The `InputError` that MONAI has wrapped in its own errors, if there is one."""
+    while error is not None and not isinstance(error, InputError):
+        error = error.__cause__
+    return error
+
+
+def _print_input_error(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    if cause := input_error_in(error):
+        print(f"error: {cause}", file=sys.stderr)
+    elif isinstance(error, KeyboardInterrupt):
+        print("Interrupted.", file=sys.stderr)
+    else:
+        sys.__excepthook__(kind, error, traceback)

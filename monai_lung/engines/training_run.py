@@ -1,0 +1,228 @@
+"""A training run's output folder: its checkpoint, and the bundle that it becomes."""
+
+import json
+import logging
+import shutil
+import time
+import uuid
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from monai.bundle import ConfigParser
+from monai.engines import SupervisedTrainer
+
+from monai_lung.bundle_folder import BundleFolder, write_json
+from monai_lung.data.datalist import Datalist
+from monai_lung.engines.config import Config, portable, recipe_of, running_config
+from monai_lung.engines.export import export_onnx
+from monai_lung.engines.weights import load_tensors, load_weights, save_tensors, weights_of
+from monai_lung.errors import InputError
+from monai_lung.files import sha256_of, written_whole
+
+logger = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT_VERSION = 1
+COPIED_FILES = ("configs/evaluate.json", "configs/logging.conf", "LICENSE", "docs/data_license.txt")
+
+
+@dataclass
+class Progress:
+    """How far a run has come. Handlers read and write it, and the checkpoint stores it."""
+
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)  # finds the MLflow run again
+    epoch: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)  # an epoch's figures, with "epoch" and "time"
+    best_score: float | None = None
+    best_epoch: int = 0
+    validations_since_best: int = 0
+    stopped_early: bool = False
+    finished: bool = False
+
+    def note(self, epoch: int, figures: dict[str, float]) -> None:
+        if not self.history or self.history[-1]["epoch"] != epoch:
+            self.history.append({"epoch": epoch, "time": time.time()})
+        self.history[-1].update(figures)
+
+
+class TrainingRun:
+    """Starts or resumes the run in `output_dir`.
+
+    The checkpoint holds everything, the best weights too, and is replaced in one step. The files in `models` are
+    derived from it, so a run killed between any two writes loses at most the epoch it was in.
+    """
+
+    def __init__(
+        self,
+        bundle_root: str,
+        output_dir: str,
+        datalist: Datalist,
+        lr_scheduler: torch.optim.lr_scheduler.LRScheduler,
+        start_from: str | None = None,
+    ) -> None:
+        self.source = BundleFolder(Path(bundle_root))
+        self.output = BundleFolder(Path(output_dir))
+        self.datalist = datalist
+        self.lr_scheduler = lr_scheduler
+        self.starting_weights = _weights_at(Path(start_from)) if start_from else None
+        self.config = portable(running_config(), self.source.config("train"))
+        self.recipe = recipe_of(self.config) | {
+            "data": datalist.fingerprint,
+            "start_from": self.starting_weights and sha256_of(self.starting_weights),
+        }
+        self.progress = Progress()
+        self._best_weights: dict[str, torch.Tensor] | None = None
+        self._published_epoch: int | None = None
+        self._scaler_state: dict[str, Any] | None = None
+        self._read_checkpoint()  # refuse now, before the data set is cached
+
+    def train(self, trainer: SupervisedTrainer) -> None:
+        self.output.root.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.output.root / ".lock").acquire(blocking=False)
+        except Timeout as error:
+            raise InputError(f"Another process is training into {self.output.root}.") from error
+        with lock:
+            checkpoint = self._read_checkpoint()
+            if checkpoint:
+                self._restore(trainer, checkpoint)
+            else:
+                self._start(trainer)
+            if self.progress.finished:
+                logger.info(f"The run in {self.output.root} has already finished; nothing was trained.")
+            else:
+                self._write_bundle()
+                self._publish_best()
+                trainer.run()
+                export_onnx(self.output, self.output.export)
+                self.progress.finished = True
+                self.save(trainer)
+        logger.info(
+            f"Best validation score {self.progress.best_score:.4f}, at epoch {self.progress.best_epoch}. "
+            f"The trained bundle is {self.output.root}"
+        )
+
+    def keep_as_best(self, network: torch.nn.Module, score: float, epoch: int) -> None:
+        self._best_weights = weights_of(network)
+        self.progress.best_score, self.progress.best_epoch, self.progress.validations_since_best = score, epoch, 0
+
+    def _read_checkpoint(self) -> dict[str, Any] | None:
+        """The checkpoint to resume, or None if nothing is trained yet. Refuses a folder that holds something else."""
+        root = self.output.root
+        if root.is_file():
+            raise InputError(f"--output_dir {root} is a file.")
+        if self.starting_weights and self.starting_weights.resolve() == self.output.weights.resolve():
+            raise InputError(f"Training into {root} would overwrite the starting weights. Give another --output_dir.")
+        if not self.output.checkpoint.exists():
+            if self.output.weights.exists() or self.output.configs.exists():
+                raise InputError(f"{root} holds a bundle that training would overwrite. Give another --output_dir.")
+            return None
+        checkpoint = load_tensors(self.output.checkpoint)
+        if checkpoint.get("format_version") != CHECKPOINT_FORMAT_VERSION:
+            raise InputError(f"{self.output.checkpoint} was not written by this monai_lung or an earlier one.")
+        changes = _changes(json.loads(checkpoint["recipe"]), self.recipe)
+        if changes and checkpoint["progress"]["epoch"] == 0:
+            return None
+        if changes:
+            raise InputError(
+                f"{root} holds a different run: {'; '.join(changes)}. Repeat its command to resume it, or give another "
+                f"--output_dir (with --start_from {root} to go on from its weights)."
+            )
+        return checkpoint
+
+    def _start(self, trainer: SupervisedTrainer) -> None:
+        if self.starting_weights:
+            load_weights(trainer.network, self.starting_weights)
+        self.save(trainer)
+        self.output.weights.unlink(missing_ok=True)  # left by an attempt that never finished an epoch
+
+    def _restore(self, trainer: SupervisedTrainer, checkpoint: dict[str, Any]) -> None:
+        self.progress = Progress(**checkpoint["progress"])
+        self._best_weights = checkpoint["best_weights"]
+        self._scaler_state = checkpoint["scaler"]
+        trainer.network.load_state_dict(checkpoint["network"])
+        trainer.optimizer.load_state_dict(checkpoint["optimizer"])
+        self.lr_scheduler.load_state_dict(checkpoint["lr_scheduler"])
+        if not self.progress.finished:
+            logger.info(f"Resuming after epoch {self.progress.epoch} of {trainer.state.max_epochs}.")
+
+    def position(self, trainer: SupervisedTrainer) -> None:
+        """Move a trainer that has just started to where the run left off."""
+        trainer.state.epoch = self.progress.epoch
+        trainer.state.iteration = self.progress.epoch * trainer.state.epoch_length
+        if trainer.scaler and self._scaler_state:
+            trainer.scaler.load_state_dict(self._scaler_state)
+        if self.progress.stopped_early:
+            trainer.terminate()
+
+    def save(self, trainer: SupervisedTrainer) -> None:
+        self.progress.epoch = trainer.state.epoch
+        checkpoint = {
+            "format_version": CHECKPOINT_FORMAT_VERSION,
+            "recipe": json.dumps(self.recipe),
+            "progress": asdict(self.progress),
+            "network": weights_of(trainer.network),
+            "best_weights": self._best_weights,
+            "optimizer": trainer.optimizer.state_dict(),
+            "lr_scheduler": self.lr_scheduler.state_dict(),
+            "scaler": trainer.scaler.state_dict() if trainer.scaler else None,
+        }
+        save_tensors(checkpoint, self.output.checkpoint)
+        self._publish_best()
+
+    def _publish_best(self) -> None:
+        if self._best_weights is not None and self._published_epoch != self.progress.best_epoch:
+            save_tensors(self._best_weights, self.output.weights)
+            self._published_epoch = self.progress.best_epoch
+
+    def _write_bundle(self) -> None:
+        """Everything of the output bundle but its weights."""
+        for folder in (self.output.root, self.output.configs, self.output.weights.parent):
+            for leftover in folder.glob(".partial-*"):
+                leftover.unlink()
+        inference = self.source.config("inference")
+        inference |= _model_definition(self.config)
+        metadata = self.source.config("metadata")
+        version = f"{metadata['version'].partition('+')[0]}+run.{self.progress.key[:8]}"
+        metadata |= {"version": version, "changelog": {version: "Trained with configs/train.json"}}
+        metadata["data_source"] = "The datalist given to this training run"
+        metadata.pop("eval_metrics", None)
+        for name, config in (("train", self.config), ("inference", inference), ("metadata", metadata)):
+            write_json(self.output.configs / f"{name}.json", config)
+        for name in COPIED_FILES:
+            if (self.source.root / name).is_file():
+                with written_whole(self.output.root / name) as temporary:
+                    shutil.copyfile(self.source.root / name, temporary)
+        inherited = BundleFolder(self.starting_weights.parent.parent).read_record() if self.starting_weights else {}
+        self.output.write_record(
+            {
+                key: sorted(self.datalist.patient_hashes(split).union(inherited.get(key, [])))
+                for key, split in (("trained_on", "training"), ("chosen_on", "validation"))
+            }
+        )
+
+
+def _weights_at(path: Path) -> Path:
+    weights = BundleFolder(path).weights if path.is_dir() else path
+    if not weights.is_file():
+        raise InputError(f"There are no weights to start from at {weights}.")
+    return weights
+
+
+def _model_definition(config: Config) -> Config:
+    """The run's own values of what inference shares with training, as literals that need no MONAI to read."""
+    parser = ConfigParser(deepcopy(config))
+    network = {key: parser.get_parsed_content(f"network_def#{key}") for key in config["network_def"]}
+    return {"network_def": network, "settings": parser.get_parsed_content("settings")}
+
+
+def _changes(old: Config, new: Config) -> list[str]:
+    said = {"data": "the training or validation data has changed", "start_from": "--start_from gives other weights"}
+    return [
+        said.get(key) or f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
+        for key in sorted(old.keys() | new.keys())
+        if old.get(key) != new.get(key)
+    ]

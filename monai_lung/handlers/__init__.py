@@ -1,0 +1,16 @@
+"""Ignite handlers for the bundles' trainers and evaluators."""
+
+from monai_lung.handlers.epochs import BestModelSelector, EpochSeeder, LossProgress, RunCheckpointer
+from monai_lung.handlers.masks import MaskSaver
+from monai_lung.handlers.overlays import OverlayPicture
+from monai_lung.handlers.tracking import MLflowTracker
+
+__all__ = [
+    "BestModelSelector",
+    "EpochSeeder",
+    "LossProgress",
+    "MLflowTracker",
+    "MaskSaver",
+    "OverlayPicture",
+    "RunCheckpointer",
+]

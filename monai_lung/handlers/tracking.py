@@ -1,0 +1,130 @@
+"""Recording a training run in MLflow."""
+
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ignite.engine import Events
+from monai.engines import SupervisedTrainer
+from monai.utils import path_to_sqlite_uri
+
+from monai_lung.engines import TrainingRun
+from monai_lung.errors import InputError
+from monai_lung.files import written_whole
+from monai_lung.handlers.overlays import OverlayPicture
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+logger = logging.getLogger(__name__)
+
+RUN_KEY_TAG = "monai_lung.run_key"
+
+
+def open_experiment(folder: Path, tracking_uri: str | None, name: str) -> tuple["MlflowClient", str]:
+    """A client and an experiment's id: at `tracking_uri`, else at MLFLOW_TRACKING_URI, else in `folder`/mlflow.db."""
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # MLflow's own default waits for minutes
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+    from mlflow.telemetry import set_telemetry_client
+
+    set_telemetry_client()  # MONAI may have imported MLflow, and started its telemetry, before the line above
+    uri, artifacts = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"), None
+    if not uri:
+        database = folder.resolve() / "mlflow.db"
+        if not database.exists():
+            # Making the tables takes seconds, and MLflow cannot open a database left half made.
+            with written_whole(database) as temporary:
+                MlflowClient(path_to_sqlite_uri(temporary)).search_experiments()
+        uri, artifacts = path_to_sqlite_uri(database), (database.parent / "mlruns").as_uri()
+        logger.info(f"To see the run: mlflow ui --backend-store-uri {uri}")
+    try:
+        client = MlflowClient(uri)
+        experiment = client.get_experiment_by_name(name)
+        return client, experiment.experiment_id if experiment else client.create_experiment(name, artifacts)
+    except MlflowException as error:
+        raise InputError(f"MLflow cannot be used; check --tracking_uri or MLFLOW_TRACKING_URI. {error}") from error
+
+
+class MLflowTracker:
+    """Logs the recipe, curves, pictures, config and best weights to one MLflow run, however often training restarts.
+
+    Only epochs that are in the checkpoint are logged, so none appears twice. No path or patient id is sent.
+    """
+
+    def __init__(
+        self,
+        run: TrainingRun,
+        experiment_name: str,
+        tracking_uri: str | None = None,
+        run_name: str | None = None,
+        overlays: OverlayPicture | None = None,
+    ) -> None:
+        self.run = run
+        self.experiment_name = str(experiment_name)
+        self.tracking_uri = tracking_uri
+        self.run_name = None if run_name is None else str(run_name)
+        self.overlays = overlays
+        self._run_id = ""
+
+    def attach(self, trainer: SupervisedTrainer) -> None:
+        trainer.add_event_handler(Events.STARTED, self._open)
+        trainer.add_event_handler(Events.EPOCH_COMPLETED, self._log_new_epochs)
+        trainer.add_event_handler(Events.COMPLETED, self._close)
+        trainer.add_event_handler(Events.EXCEPTION_RAISED, self._fail)
+
+    def _open(self) -> None:
+        self._client, experiment = open_experiment(self.run.output.root, self.tracking_uri, self.experiment_name)
+        from mlflow.entities import Param
+
+        key = self.run.progress.key
+        found = self._client.search_runs([experiment], f"tags.`{RUN_KEY_TAG}` = '{key}'")
+        run = found[0] if found else self._client.create_run(experiment, None, {RUN_KEY_TAG: key}, self.run_name)
+        self._run_id = run.info.run_id
+        self._client.update_run(self._run_id, status="RUNNING")
+        # The engines' wiring is in the config artefact; as parameters it would bury the settings.
+        settings = {
+            name: value
+            for name, value in self.run.recipe.items()
+            if not name.startswith(("train#", "validate#", "datalist#"))
+        }
+        params = [Param(name.replace("#", "."), str(value)) for name, value in settings.items()]
+        self._client.log_batch(self._run_id, params=params)
+        self._client.log_artifacts(self._run_id, str(self.run.output.configs), "configs")
+        self._logged = {
+            (name, metric.step)
+            for name in run.data.metrics
+            for metric in self._client.get_metric_history(self._run_id, name)
+        }
+        self._log_new_epochs()
+
+    def _log_new_epochs(self) -> None:
+        from mlflow.entities import Metric
+
+        metrics = [
+            Metric(name, value, int(figures["time"] * 1000), int(figures["epoch"]))
+            for figures in self.run.progress.history
+            for name, value in figures.items()
+            if name not in ("epoch", "time") and (name, figures["epoch"]) not in self._logged
+        ]
+        self._client.log_batch(self._run_id, metrics=metrics)
+        self._logged |= {(metric.key, metric.step) for metric in metrics}
+        if self.overlays and (picture := self.overlays.take()):
+            self._client.log_image(self._run_id, picture, f"overlays/epoch_{self.run.progress.epoch:04d}.png")
+
+    def _close(self) -> None:
+        progress = self.run.progress
+        self._client.set_tag(self._run_id, "best_epoch", progress.best_epoch)
+        self._client.set_tag(self._run_id, "best_score", progress.best_score)
+        self._client.log_artifact(self._run_id, str(self.run.output.weights), "models")
+        self._client.set_terminated(self._run_id)
+
+    def _fail(self, trainer: SupervisedTrainer, error: BaseException) -> None:
+        run_id, self._run_id = self._run_id, ""  # Ignite reports one error at every level that it passes
+        try:
+            if run_id:
+                self._client.set_terminated(run_id, "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+        finally:
+            raise error

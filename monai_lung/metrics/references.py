@@ -1,0 +1,62 @@
+"""The labelled nodules that outlines are scored against, and the points that the outlines start from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from monai.transforms import Transform
+
+from monai_lung.ct.grid import Box
+from monai_lung.nodules.labels import box_of, corner_of, inner_point, split_nodules
+from monai_lung.transforms.conversion import to_axial, to_scan
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """One labelled nodule: `mask` within `box` of the axial label, and what the datalist says about it."""
+
+    label: int
+    box: Box
+    mask: np.ndarray
+    facts: Mapping[str, Any]
+
+
+def references_in(label: np.ndarray, item: Mapping[str, Any]) -> list[Reference]:
+    if "nodules" in item:
+        facts = {int(nodule["label"]): nodule for nodule in item["nodules"]}
+        return [
+            _reference(int(value), label == value, facts.get(int(value), {})) for value in np.unique(label[label > 0])
+        ]
+    parts = split_nodules(label)
+    if len(parts) == 1 or "readers" in item:  # the item describes one nodule, whose consensus can have several parts
+        return [
+            _reference(1, label > 0, {key: item[key] for key in ("readers", "diameter_mm", "texture") if key in item})
+        ]
+    return [Reference(value, box, mask, {}) for value, box, mask in parts]
+
+
+def _reference(value: int, mask: np.ndarray, facts: Mapping[str, Any]) -> Reference:
+    box = box_of(mask)
+    return Reference(value, box, mask[box].copy(), facts)
+
+
+class PickPointsd(Transform):
+    """Add "references", and under "points" a random LPS point in the inner half of each. It follows `LoadImageAsHUd`.
+
+    A nodule's point depends on `seed` and its own mask alone, so every model is scored from the same points.
+    """
+
+    def __init__(self, seed: int = 0) -> None:
+        self.seed = seed
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        grid = to_scan(data["image"]).grid
+        references = references_in(to_axial(data["label"]), data)
+        points = []
+        for reference in references:
+            rng = np.random.default_rng([self.seed, *reference.mask.shape, int(reference.mask.sum())])
+            points.append(
+                grid.to_mm(corner_of(reference.box) + inner_point(reference.mask, grid.spacing_mm.round(4), rng))
+            )
+        return {**data, "references": references, "points": np.reshape(points, (-1, 3))}

@@ -1,0 +1,92 @@
+"""A bundle's trained network, run by ONNX Runtime. torch is imported only to replace a missing or stale export."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+from platformdirs import user_cache_path
+
+from monai_lung.bundle_folder import BundleFolder, export_stamp, model_identity
+from monai_lung.errors import InputError
+from monai_lung.files import sha256_of
+from monai_lung.nodules.model import Predict
+
+OUTLINER = "s3tunet_nodule_segmentation"
+FINDER = "igsm_unet_nodule_finder"
+_JOBS = {OUTLINER: "outlines nodules (--bundle)", FINDER: "finds nodules (--detector)"}
+
+
+@dataclass(frozen=True)
+class Model:
+    predict: Predict
+    settings: dict[str, Any]
+    name: str
+    version: str
+    weights_sha256: str
+    figures: list[dict[str, Any]]  # measured for these very weights and settings; empty if they are unmeasured
+
+
+def shipped_bundle(name: str) -> Path:
+    """The bundle inside the installed package, or beside the package in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    installed = package / "bundles" / name
+    return installed if installed.is_dir() else package.parent / "bundles" / name
+
+
+def load_model(bundle: Path, kind: str) -> Model:
+    """The model in a bundle's own folder. `kind` is `OUTLINER` or `FINDER`."""
+    folder = BundleFolder(Path(bundle))
+    metadata, config = folder.config("metadata"), folder.config("inference")
+    name = metadata.get("name", "")
+    if name != kind and name in _JOBS:
+        raise InputError(f"{bundle} {_JOBS[name]}, but a bundle that {_JOBS[kind]} is needed here.")
+    if not all(isinstance(config.get(key), dict) for key in ("settings", "network_def")):
+        raise InputError(f'{bundle} is not a monai_lung bundle: its inference.json needs "settings" and "network_def".')
+    weights_sha256 = sha256_of(folder.existing_weights())
+    session = _current_export(folder, export_stamp(weights_sha256, config["network_def"]))
+    evaluation = folder.read_record().get("evaluation", {})
+    measured = evaluation.get("model") == model_identity(weights_sha256, config)
+    return Model(
+        predict=lambda images: session.run(None, {"image": images})[0],
+        settings=config["settings"],
+        name=name or kind,
+        version=str(metadata.get("version", "")),
+        weights_sha256=weights_sha256,
+        figures=evaluation["figures"] if measured else [],
+    )
+
+
+def _current_export(folder: BundleFolder, stamp: dict[str, str]) -> onnxruntime.InferenceSession:
+    key = hashlib.sha256(json.dumps(stamp).encode()).hexdigest()
+    cached = user_cache_path("monai_lung") / "exports" / f"{key}.onnx"
+    for path in (folder.export, cached):
+        session = _open(path)
+        if session and session.get_modelmeta().custom_metadata_map == stamp:
+            return session
+    from monai_lung.engines.export import export_onnx
+
+    export_onnx(folder, cached)
+    return onnxruntime.InferenceSession(cached, _options())
+
+
+def _open(path: Path) -> onnxruntime.InferenceSession | None:
+    try:
+        return onnxruntime.InferenceSession(path, _options())
+    except Exception:  # missing or damaged; ONNX Runtime's errors share no other base
+        return None
+
+
+def _options() -> onnxruntime.SessionOptions:
+    """ONNX Runtime ignores OMP_NUM_THREADS, and counts the machine's cores even where a job may use only some."""
+    options = onnxruntime.SessionOptions()
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    if threads.isdecimal():
+        options.intra_op_num_threads = int(threads)
+    elif hasattr(os, "sched_getaffinity") and len(cores := os.sched_getaffinity(0)) < (os.cpu_count() or 0):
+        options.intra_op_num_threads = len(cores)
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # NumPy works between the calls
+    return options
