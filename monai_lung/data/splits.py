@@ -2,9 +2,10 @@
 
 import hashlib
 import re
+import unicodedata
 
 SPLITS = ("training", "validation", "test")
-LIDC_PATIENT = re.compile(r"LIDC-IDRI-(\d{4})(?!\d)")
+LIDC_PATIENT = re.compile(r"LIDC-IDRI-(\d{4})(?!\d)", re.IGNORECASE)
 
 # The split of LIDC-IDRI, by patient number; everyone else trains. The shipped weights rest on it: never change it.
 # fmt: off
@@ -32,8 +33,9 @@ def patient_hash(patient: str) -> str:
 
 def pseudonym(patient: str) -> str:
     """What a data set calls a patient. LIDC-IDRI's ids are public and stay, so that bundles recognise them."""
-    lidc = LIDC_PATIENT.search(patient)
-    return lidc[0] if lidc else f"patient-{patient_hash(patient)}"
+    if lidc := LIDC_PATIENT.search(patient):
+        return lidc[0].upper()
+    return f"patient-{patient_hash(unicodedata.normalize('NFC', patient).casefold())}"
 
 
 def split_of(patient: str) -> str:

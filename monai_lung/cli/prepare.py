@@ -1,0 +1,135 @@
+"""`monai-lung prepare`: turn LIDC-IDRI, or scans with masks, into a data set."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from monai_lung.errors import InputError
+
+if TYPE_CHECKING:
+    from monai_lung.workflows.prepare import Prepared
+
+
+def add_command(subparsers: argparse._SubParsersAction) -> None:
+    summary = "turn LIDC-IDRI, or your scans and masks, into a data set to train on"
+    parser = subparsers.add_parser("prepare", help=summary, description=summary)
+    sources = parser.add_subparsers(title="sources", metavar="SOURCE", required=True)
+
+    lidc = sources.add_parser("lidc", help="LIDC-IDRI, whole or in part, as downloaded")
+    lidc.add_argument("dicom_root", type=Path, metavar="DICOM_ROOT", help="the download's folder")
+    _add_shared_options(lidc)
+    lidc.add_argument(
+        "--min-readers",
+        type=int,
+        default=2,
+        choices=range(1, 5),
+        help="keep nodules outlined by at least this many radiologists (default: 2)",
+    )
+    lidc.set_defaults(run=_run_lidc)
+
+    pairs = sources.add_parser("pairs", help="your own scans with masks")
+    pairs.add_argument("images", type=Path, metavar="IMAGES", help="a folder of scans, or one scan")
+    pairs.add_argument(
+        "labels",
+        type=Path,
+        nargs="?",
+        metavar="LABELS",
+        help="their masks; leave out if they are in IMAGES, as in a Decathlon or nnU-Net folder",
+    )
+    _add_shared_options(pairs)
+    pairs.add_argument(
+        "--patients", type=Path, metavar="FILE.csv", help="a table with the column patient, and scan or split or both"
+    )
+    pairs.add_argument(
+        "--all-nodules-labelled",
+        action="store_true",
+        help="the masks miss no nodule, so the finder may learn everything else as background",
+    )
+    pairs.add_argument(
+        "--no-mask-no-nodule", action="store_true", help="a scan without a mask has no nodule (default: it is an error)"
+    )
+    pairs.add_argument(
+        "--label-values",
+        type=int,
+        nargs="+",
+        default=(),
+        metavar="N",
+        help="the values that mean nodule, in masks whose values are classes",
+    )
+    pairs.add_argument("--series", help="which CT series to take where there are several: a UID, or thinnest")
+    slices = pairs.add_argument_group("PNG or JPEG slices")
+    slices.add_argument("--window-hu", type=float, nargs=2, metavar=("LOW", "HIGH"), help="the HU of black and white")
+    slices.add_argument("--pixel-mm", type=float, metavar="MM", help="the width of a pixel")
+    pairs.set_defaults(run=_run_pairs)
+
+
+def _add_shared_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="the data set's folder")
+    parser.add_argument(
+        "--whole-scans", action="store_true", help="write whole scans, for the finder, in place of a crop per nodule"
+    )
+    parser.add_argument(
+        "--workers", type=_count, metavar="N", help="scans prepared at once (default: the cores, up to 4)"
+    )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+    return int(text)
+
+
+def _run_lidc(arguments: argparse.Namespace) -> int:
+    from monai_lung.workflows.prepare_lidc import prepare_lidc
+
+    result = prepare_lidc(
+        arguments.dicom_root,
+        arguments.output,
+        min_readers=arguments.min_readers,
+        whole_scans=arguments.whole_scans,
+        workers=arguments.workers,
+        progress=True,
+    )
+    return _report(result, arguments, "Download more patients.")
+
+
+def _run_pairs(arguments: argparse.Namespace) -> int:
+    from monai_lung.data.slices import SliceFormat
+    from monai_lung.workflows.prepare_pairs import prepare_pairs
+
+    if (arguments.window_hu is None) != (arguments.pixel_mm is None):
+        raise InputError("PNG and JPEG slices need both --window-hu LOW HIGH and --pixel-mm MM.")
+    result = prepare_pairs(
+        arguments.images,
+        arguments.labels,
+        arguments.output,
+        patients=arguments.patients,
+        all_nodules_labelled=arguments.all_nodules_labelled,
+        no_mask_no_nodule=arguments.no_mask_no_nodule,
+        label_values=arguments.label_values,
+        series=arguments.series,
+        slices=SliceFormat(tuple(arguments.window_hu), arguments.pixel_mm) if arguments.window_hu else None,
+        whole_scans=arguments.whole_scans,
+        workers=arguments.workers,
+        progress=True,
+    )
+    return _report(result, arguments, "Add patients, or choose splits with a split column in --patients FILE.csv.")
+
+
+def _report(result: "Prepared", arguments: argparse.Namespace, how_to_fill: str) -> int:
+    for failure in result.failures:
+        print(f"Failed: {failure}", file=sys.stderr)
+    notes = list(result.notes)
+    if any(result.datalist.values()):
+        print(f"{arguments.output / 'datalist.json'}: {result.written} scan(s) prepared, {result.reused} already done")
+        unit = "scan(s)" if arguments.whole_scans else "nodule(s)"
+        for split, items in result.datalist.items():
+            print(f"  {split}: {len(items)} {unit} of {len({item['patient'] for item in items})} patient(s)")
+        if empty := [split for split in ("training", "validation") if not result.datalist[split]]:
+            notes.append(f"Nobody fell into {' or '.join(empty)}, and a bundle needs both to train. {how_to_fill}")
+    for note in notes:
+        print(f"Note: {note}", file=sys.stderr)
+    if result.failures:
+        print(f"monai-lung: {len(result.failures)} input(s) failed; see above.", file=sys.stderr)
+    return 1 if result.failures else 0

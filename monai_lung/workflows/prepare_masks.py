@@ -1,0 +1,81 @@
+"""From a user's masks to the nodules in them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
+
+from monai_lung.ct.grid import Box
+from monai_lung.data.labelled import MAX_READERS, OutlinedNodule, painted
+from monai_lung.errors import InputError
+from monai_lung.nodules.labels import TOUCHING, box_of, split_nodules
+
+# Larger than any mass that one would outline, and smaller than a lung.
+MAX_EXTENT_MM = 160.0
+# Pieces of one value that lie further apart than this are different nodules.
+MAX_GAP_MM = 20.0
+# More values than this in one connected region are grey levels left by smooth resampling.
+MAX_VALUES_PER_REGION = 8
+_CLASSES_ADVICE = "If its values are classes, give those that mean nodule with --label-values."
+
+
+@dataclass(frozen=True, eq=False)
+class _Outline:
+    file: Path
+    box: Box
+    mask: np.ndarray
+
+
+def nodules_in(
+    masks: Iterable[tuple[Path, np.ndarray]], spacing_mm: np.ndarray, label_values: Sequence[int]
+) -> list[OutlinedNodule]:
+    """The nodules of one scan. Outlines in different files that overlap are different readers' views of one nodule."""
+    outlines = [outline for file, mask in masks for outline in _outlines(file, mask, spacing_mm, label_values)]
+    if not outlines:
+        return []
+    overlaps = np.zeros((len(outlines), len(outlines)), bool)
+    for (i, a), (j, b) in combinations(enumerate(outlines), 2):
+        overlaps[i, j] = a.file != b.file and painted(a.box, [(b.box, b.mask)])[a.mask].any()
+    count, group_of = connected_components(overlaps, directed=False)
+    return [_merge(group + 1, [outlines[i] for i in np.flatnonzero(group_of == group)]) for group in range(count)]
+
+
+def _outlines(file: Path, mask: np.ndarray, spacing_mm: np.ndarray, label_values: Sequence[int]) -> list[_Outline]:
+    if label_values:
+        mask = np.isin(mask, label_values)
+    if not mask.any():
+        return []
+    # Labelling connected parts is slow over a whole scan, and most of it is empty.
+    extent = box_of(mask > 0)
+    parts = split_nodules(mask[extent])
+    if len(parts) > MAX_VALUES_PER_REGION * ndimage.label(mask[extent], TOUCHING)[1]:
+        raise InputError(f"{file} holds {len(parts)} grey levels, not labels. Resample masks by nearest neighbour.")
+    outlines = []
+    for _, box, part in parts:
+        gap_mm = max(
+            (np.diff(np.unique(indices)).max(initial=1) - 1) * step
+            for indices, step in zip(part.nonzero(), spacing_mm, strict=True)
+        )
+        if gap_mm > MAX_GAP_MM:
+            raise InputError(f"{file} gives one value to regions {gap_mm:.0f} mm apart. {_CLASSES_ADVICE}")
+        if (extent_mm := (spacing_mm * part.shape).max()) > MAX_EXTENT_MM:
+            raise InputError(
+                f"{file} has a region {extent_mm:.0f} mm across, too large for a nodule. {_CLASSES_ADVICE}"
+            )
+        shifted = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, extent, strict=True))
+        outlines.append(_Outline(file, shifted, part))
+    return outlines
+
+
+def _merge(number: int, outlines: Sequence[_Outline]) -> OutlinedNodule:
+    files = sorted({outline.file for outline in outlines})
+    if len(files) > MAX_READERS:
+        raise InputError(f"{len(files)} masks outline one nodule, {files[0]} among them; the limit is {MAX_READERS}.")
+    axes = zip(*(outline.box for outline in outlines), strict=True)
+    box = tuple(slice(min(part.start for part in axis), max(part.stop for part in axis)) for axis in axes)
+    by_file = [painted(box, [(each.box, each.mask) for each in outlines if each.file == file], bool) for file in files]
+    return OutlinedNodule(number, box, np.stack(by_file))
