@@ -1,6 +1,17 @@
 """Dictionary transforms for CT of the lungs. Each is a thin wrapper over a plain function of the layers below."""
 
+from monai_lung.transforms.intensity import EnhanceContrastd, SegmentLungsd, WindowHUd
 from monai_lung.transforms.load import LoadImageAsHUd
+from monai_lung.transforms.spatial import CropROId, ResampleIsotropicd
 from monai_lung.transforms.views import CutNodulesd, RandNoduleViewd
 
-__all__ = ["CutNodulesd", "LoadImageAsHUd", "RandNoduleViewd"]
+__all__ = [
+    "CropROId",
+    "CutNodulesd",
+    "EnhanceContrastd",
+    "LoadImageAsHUd",
+    "RandNoduleViewd",
+    "ResampleIsotropicd",
+    "SegmentLungsd",
+    "WindowHUd",
+]
