@@ -1,3 +1,18 @@
 """Find, outline and measure lung nodules in CT. Research software, not a medical device."""
 
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from monai_lung.workflows.segment import segment
+
 __version__ = "0.1.0"
+__all__ = ["__version__", "segment"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import `segment` on first use, so that importing the package costs nothing."""
+    if name == "segment":
+        from monai_lung.workflows.segment import segment
+
+        return segment
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,29 @@
+"""`monai-lung measure`."""
+
+import argparse
+from pathlib import Path
+
+from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, describe_nodules
+
+
+def add_command(subparsers: argparse._SubParsersAction) -> None:
+    parser = subparsers.add_parser(
+        "measure",
+        help="measure and report a mask of your own",
+        description="Rebuild every output of `segment` from a mask that you drew or corrected.",
+    )
+    parser.add_argument("scan", type=Path, metavar="SCAN", help=SCAN_HELP)
+    parser.add_argument(
+        "--mask", type=Path, required=True, help="NIfTI, NRRD, MetaImage or DICOM SEG, on the scan's grid"
+    )
+    add_scan_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from monai_lung.workflows.measure import measure_scan
+
+    outcome = measure_scan(arguments.scan, arguments.mask, arguments.output, series=arguments.series)
+    reporter = Reporter(describe_nodules)
+    reporter.progress(1, 1, outcome)
+    return reporter.finish([outcome], arguments.output / "nodules.csv")

@@ -1,0 +1,72 @@
+"""What the commands that work on scans share: their arguments, their progress and their summary."""
+
+import argparse
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from monai_lung.errors import InputError
+
+if TYPE_CHECKING:
+    from monai_lung.workflows.batch import Outcome
+
+SCAN_HELP = "a DICOM folder, or a NIfTI, NRRD or MetaImage file"
+
+
+def add_scan_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    parser.add_argument("--series", help="which CT series to take where there are several: its UID, or 'thinnest'")
+
+
+def share_of_this_process() -> tuple[int, int]:
+    """This process's rank and the number of ranks, as torchrun sets them."""
+    if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
+        return 0, 1
+    rank, ranks = os.environ["RANK"], os.environ["WORLD_SIZE"]
+    if not (rank.isdecimal() and ranks.isdecimal() and int(rank) < int(ranks)):
+        raise InputError(f"RANK={rank} and WORLD_SIZE={ranks} name no share of the scans. Correct or unset them.")
+    return int(rank), int(ranks)
+
+
+class Reporter:
+    """One line per scan as it finishes, then a summary. `describe` words a scan's row of the scan table."""
+
+    def __init__(self, describe: Callable[[dict], str], share: tuple[int, int] = (0, 1)) -> None:
+        self.describe = describe
+        self.prefix = f"rank {share[0]} of {share[1]}: " if share[1] > 1 else ""
+
+    def progress(self, done: int, total: int, outcome: "Outcome") -> None:
+        if total == 1 and outcome.failed:
+            return  # the summary says it
+        counter = f"[{done}/{total}] " if total > 1 else ""
+        what = self.describe(outcome.row) if outcome.row else outcome.status
+        message = "" if outcome.failed else outcome.message
+        line = f"{counter}{outcome.source.id}: {what}{' (unchanged)' if outcome.unchanged else ''}. {message}"
+        _say(self.prefix + line.rstrip())
+
+    def finish(self, outcomes: Sequence["Outcome"], table: Path) -> int:
+        """The exit status."""
+        failures = [outcome for outcome in outcomes if outcome.failed]
+        if len(outcomes) > 1:
+            counts = Counter(outcome.status for outcome in outcomes)
+            _say(f"{self.prefix}{len(outcomes)} scans: {', '.join(f'{n} {status}' for status, n in counts.items())}.")
+        if len(failures) < len(outcomes):
+            _say(f"{self.prefix}Results: {table}")
+        for outcome in failures:
+            name = f"{outcome.source.id}: " if len(outcomes) > 1 else ""
+            print(f"monai-lung: {name}{outcome.message}", file=sys.stderr)
+        return 1 if failures else 0
+
+
+def describe_nodules(row: dict) -> str:
+    text = f"{row['nodules'] or 'no'} nodule{'' if row['nodules'] == 1 else 's'}"
+    return f"{text} in your mask" if row["outlines"] == "mask" else text
+
+
+def _say(line: str) -> None:
+    # A file's name may hold what the terminal cannot show.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -1,0 +1,61 @@
+"""`monai-lung segment`."""
+
+import argparse
+import re
+from pathlib import Path
+
+from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, describe_nodules, share_of_this_process
+
+
+def add_command(subparsers: argparse._SubParsersAction) -> None:
+    parser = subparsers.add_parser(
+        "segment",
+        help="find, outline and measure nodules",
+        description="Outline and measure the nodules at the given points or, with none given, search the lungs.",
+    )
+    # Before Python 3.14 argparse takes -1.2e+02 for an option.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
+    parser.add_argument("scans", nargs="+", type=Path, metavar="SCAN", help=f"{SCAN_HELP}, or a folder of scans")
+    add_scan_options(parser)
+    points = parser.add_mutually_exclusive_group()
+    points.add_argument(
+        "--point",
+        nargs=3,
+        type=coordinate,
+        action="append",
+        metavar=("X", "Y", "Z"),
+        help="a point inside a nodule, in LPS millimetres; repeat it for more nodules",
+    )
+    points.add_argument("--points", type=Path, metavar="FILE", help="a CSV table of seriesuid, coordX, coordY, coordZ")
+    parser.add_argument("--bundle", type=Path, metavar="DIR", help="the outliner's bundle (default: the shipped one)")
+    parser.add_argument("--detector", type=Path, metavar="DIR", help="the finder's bundle (default: the shipped one)")
+    parser.add_argument(
+        "--threshold", type=float, metavar="P", help="the lowest probability of a found nodule (default: the bundle's)"
+    )
+    parser.add_argument("--probability-map", action="store_true", help="also write the outliner's probability.nii.gz")
+    parser.set_defaults(run=run)
+
+
+def coordinate(text: str) -> float:
+    """As pasted from a viewer or a report: perhaps with a comma after it, or a typographic minus."""
+    return float(text.removesuffix(",").replace("−", "-"))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from monai_lung.workflows.segment import segment_scans
+
+    share = share_of_this_process()
+    reporter = Reporter(describe_nodules, share)
+    outcomes = segment_scans(
+        arguments.scans,
+        arguments.output,
+        arguments.point or arguments.points,
+        bundle=arguments.bundle,
+        detector=arguments.detector,
+        threshold=arguments.threshold,
+        series=arguments.series,
+        probability_map=arguments.probability_map,
+        share=share,
+        progress=reporter.progress,
+    )
+    return reporter.finish(outcomes, arguments.output / "nodules.csv")

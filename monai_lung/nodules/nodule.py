@@ -1,0 +1,30 @@
+"""A measured nodule."""
+
+from dataclasses import dataclass
+
+from monai_lung.ct.grid import Box, Point
+
+
+@dataclass(frozen=True)
+class Nodule:
+    """One row of the nodule table; docs/outputs.md defines each measure.
+
+    A user's point that led to no outline of its own keeps its place: `status` says why, `centre_mm` is the point, and
+    `box` and the measures are None.
+    """
+
+    label: int  # its value in the label map
+    centre_mm: Point
+    status: str = "ok"
+    probability: float | None = None  # the finder's
+    side: str | None = None  # "right" or "left"
+    box: Box | None = None  # where it lies in the axial label map
+    volume_mm3: float | None = None
+    diameter_mm: float | None = None  # of the sphere of equal volume
+    long_axis_mm: float | None = None
+    short_axis_mm: float | None = None
+    mean_axial_diameter_mm: float | None = None
+    longest_3d_diameter_mm: float | None = None
+    mean_hu: float | None = None
+    solid_fraction: float | None = None
+    cut_by_edge: bool | None = None  # it reaches the scan's edge, so its sizes are lower bounds

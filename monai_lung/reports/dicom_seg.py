@@ -1,0 +1,73 @@
+"""The outlines as a DICOM Segmentation."""
+
+from typing import Any
+
+import highdicom as hd
+import numpy as np
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+
+from monai_lung import __version__
+from monai_lung.nodules.result import Result
+
+OUTLINE_RGB = (255, 196, 0)
+
+
+def new_series(number: int, description: str) -> dict[str, Any]:
+    """What the SEG and the SR both say of themselves."""
+    return {
+        "series_instance_uid": hd.UID(),
+        "series_number": number,
+        "series_description": f"{description} (research only)",
+        "sop_instance_uid": hd.UID(),
+        "instance_number": 1,
+        "manufacturer": "monai_lung",
+        "manufacturer_model_name": "monai-lung",
+        "software_versions": __version__,
+        "device_serial_number": "none",
+    }
+
+
+def build_segmentation(result: Result, sources: list[Dataset], planes: np.ndarray) -> hd.seg.Segmentation:
+    """One segment per outlined nodule. Segments must count from 1 without gaps, so each is named for its label."""
+    labels = [nodule.label for nodule in result.outlined]
+    segment_numbers = np.zeros(max(labels) + 1, np.min_scalar_type(len(labels)))
+    segment_numbers[labels] = np.arange(1, len(labels) + 1)
+    algorithm = _algorithm(result.models)
+    segments = [
+        hd.seg.SegmentDescription(
+            segment_number=number,
+            segment_label=f"Nodule {label}",
+            segmented_property_category=codes.SCT.MorphologicallyAbnormalStructure,
+            segmented_property_type=codes.SCT.Nodule,
+            anatomic_regions=[codes.SCT.Lung],
+            tracking_id=f"Nodule {label}",
+            tracking_uid=hd.UID(),
+            display_color=hd.color.CIELabColor.from_rgb(*OUTLINE_RGB),
+            **algorithm,
+        )
+        for number, label in enumerate(labels, 1)
+    ]
+    return hd.seg.Segmentation(
+        source_images=sources,
+        pixel_array=segment_numbers[planes],
+        segmentation_type="BINARY",
+        segment_descriptions=segments,
+        content_label="NODULES",
+        content_creator_name="monai-lung^",
+        **new_series(9001, "Lung nodule outlines"),
+    )
+
+
+def _algorithm(models: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    if not models:
+        return {"algorithm_type": "MANUAL"}
+    return {
+        "algorithm_type": "AUTOMATIC" if "finder" in models else "SEMIAUTOMATIC",
+        "algorithm_identification": hd.AlgorithmIdentificationSequence(
+            name="monai-lung",
+            family=codes.DCM.ArtificialIntelligence,
+            version=__version__,
+            parameters={f"{role}_sha256": model["weights_sha256"] for role, model in models.items()},
+        ),
+    }

@@ -1,0 +1,78 @@
+"""The measurements as a DICOM Structured Report (TID 1500) that refers to the Segmentation."""
+
+import highdicom as hd
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+from pydicom.uid import generate_uid
+
+from monai_lung import __version__
+from monai_lung.nodules.nodule import Nodule
+from monai_lung.nodules.result import Result
+from monai_lung.reports.dicom_seg import new_series
+from monai_lung.reports.nodule_table import nodule_row
+
+OWN_SCHEME = "99MONAILUNG"  # for measures that have no standard code
+MM = Code("mm", "UCUM", "millimeter")
+RATIO = Code("{ratio}", "UCUM", "ratio")
+MEASURES = {
+    "volume_mm3": (codes.SCT.Volume, Code("mm3", "UCUM", "cubic millimeter")),
+    "long_axis_mm": (codes.SCT.LongAxis, MM),
+    "short_axis_mm": (codes.SCT.ShortAxis, MM),
+    "mean_axial_diameter_mm": (Code("MEANAXIAL", OWN_SCHEME, "Mean axial diameter"), MM),
+    "diameter_mm": (Code("EQUALVOLUME", OWN_SCHEME, "Diameter of the sphere of equal volume"), MM),
+    "longest_3d_diameter_mm": (Code("LONGEST3D", OWN_SCHEME, "Longest 3D diameter"), MM),
+    "mean_hu": (codes.DCM.MeanAttenuationCoefficient, Code("[hnsf'U]", "UCUM", "Hounsfield unit")),
+    "solid_fraction": (Code("SOLIDFRACTION", OWN_SCHEME, "Solid fraction"), RATIO),
+    "probability": (codes.DCM.Probability, RATIO),
+}
+LATERALITY = {"right": codes.SCT.Right, "left": codes.SCT.Left}
+CUT_BY_EDGE = Code("CUTBYEDGE", OWN_SCHEME, "Cut by the edge of the scan")
+
+
+def build_measurement_report(result: Result, sources: list[Dataset], segmentation: Dataset) -> Dataset:
+    device = hd.sr.DeviceObserverIdentifyingAttributes(
+        uid=generate_uid(entropy_srcs=["monai-lung", __version__]), name=f"monai-lung {__version__}"
+    )
+    report = hd.sr.MeasurementReport(
+        observation_context=hd.sr.ObservationContext(
+            observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, device)
+        ),
+        procedure_reported=codes.LN.CTUnspecifiedBodyRegion,
+        imaging_measurements=[
+            _measurement_group(nodule, segment, segmentation, sources[0].SeriesInstanceUID)
+            for nodule, segment in zip(result.outlined, segmentation.SegmentSequence, strict=True)
+        ],
+    )
+    return hd.sr.EnhancedSR(
+        evidence=[*sources, segmentation],
+        content=report[0],
+        is_complete=True,
+        coding_schemes=[hd.coding_schemes.CodingSchemeIdentificationItem(OWN_SCHEME, name="monai_lung measures")],
+        **new_series(9002, "Lung nodule measurements"),
+    )
+
+
+def _measurement_group(
+    nodule: Nodule, segment: Dataset, segmentation: Dataset, series_uid: str
+) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
+    row = nodule_row(series_uid, nodule)
+    return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+        tracking_identifier=hd.sr.TrackingIdentifier(uid=segment.TrackingUID, identifier=segment.TrackingID),
+        referenced_segment=hd.sr.ReferencedSegment(
+            segmentation.SOPClassUID,
+            segmentation.SOPInstanceUID,
+            segment.SegmentNumber,
+            source_series=hd.sr.SourceSeriesForSegmentation(series_uid),
+        ),
+        finding_type=codes.SCT.Nodule,
+        finding_sites=[hd.sr.FindingSite(codes.SCT.Lung, laterality=LATERALITY.get(row["side"]))],
+        measurements=[
+            hd.sr.Measurement(name, row[column], unit)
+            for column, (name, unit) in MEASURES.items()
+            if row[column] is not None
+        ],
+        qualitative_evaluations=[hd.sr.QualitativeEvaluation(CUT_BY_EDGE, codes.SCT.Yes)]
+        if nodule.cut_by_edge
+        else None,
+    )

@@ -1,0 +1,35 @@
+"""The rows of nodules.csv. The report and the DICOM SR show these same rounded values."""
+
+from typing import Any
+
+from monai_lung.nodules.nodule import Nodule
+
+# The first six are LUNA16's, so that its tools read the table.
+NODULE_COLUMNS = (
+    "seriesuid",
+    "coordX",
+    "coordY",
+    "coordZ",
+    "diameter_mm",
+    "probability",
+    "label",
+    "volume_mm3",
+    "status",
+    "side",
+    "mean_axial_diameter_mm",
+    "long_axis_mm",
+    "short_axis_mm",
+    "longest_3d_diameter_mm",
+    "mean_hu",
+    "solid_fraction",
+    "cut_by_edge",
+)
+
+
+def nodule_row(scan_id: str, nodule: Nodule) -> dict[str, Any]:
+    values = {"seriesuid": scan_id, **dict(zip(NODULE_COLUMNS[1:4], nodule.centre_mm, strict=True)), **vars(nodule)}
+    return {column: _rounded(values[column], 6 if column == "probability" else 2) for column in NODULE_COLUMNS}
+
+
+def _rounded(value: object, decimals: int) -> object:
+    return round(float(value), decimals) + 0.0 if isinstance(value, float) else value  # + 0.0 turns -0.0 into 0.0

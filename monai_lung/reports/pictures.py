@@ -1,0 +1,185 @@
+"""The report's pictures: grey pixels, and what to draw over them in a square of 100 by 100 units."""
+
+import base64
+import io
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from monai_lung.ct.grid import Grid
+from monai_lung.ct.window import apply_window
+from monai_lung.nodules.labels import box_around, corner_of
+from monai_lung.nodules.nodule import Nodule
+from monai_lung.nodules.result import Result
+
+VIEWING_WINDOW_HU = (-1150.0, 350.0)
+SMALLEST_FIELD_MM = 48.0
+SCALE_BARS_MM = (1, 2, 5, 10, 20, 50, 100)
+NUMBER_RADIUS = 2.4
+
+
+@dataclass(frozen=True)
+class Plane:
+    """A radiologist's view of an axial array: the axes that run down and across, and what lies at each edge."""
+
+    name: str
+    down: int
+    across: int
+    edges: str  # top, bottom, left, right
+
+    @property
+    def normal(self) -> int:
+        return 3 - self.down - self.across
+
+
+AXIAL, CORONAL, SAGITTAL = Plane("Axial", 1, 2, "APRL"), Plane("Coronal", 0, 2, "SIRL"), Plane("Sagittal", 0, 1, "SIAP")
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A square field of view on a plane, about a fractional voxel index."""
+
+    plane: Plane
+    grid: Grid
+    centre: np.ndarray
+    field_mm: float
+
+    def place(self, indices: np.ndarray) -> np.ndarray:
+        """(x, y) in the picture. The head, where slice indices are highest, is at the top."""
+        offsets = (indices - self.centre) * self.grid.spacing_mm * (-1, 1, 1)
+        return (50 + self.units(1) * offsets[..., [self.plane.across, self.plane.down]]).round(2)
+
+    def units(self, length_mm: float) -> float:
+        return 100 * length_mm / self.field_mm
+
+    @property
+    def scale_bar_mm(self) -> int:
+        return max((length for length in SCALE_BARS_MM if length <= self.field_mm / 4), default=1)
+
+
+@dataclass(frozen=True)
+class Marker:
+    label: int
+    outlined: bool
+    circle: tuple[float, ...]  # x, y, radius
+    number_at: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Picture:
+    frame: Frame
+    image_uri: str
+    image_box: tuple[float, ...]  # x, y, width, height
+    outline: str = ""  # SVG path data
+    other_outlines: str = ""
+    markers: list[Marker] = field(default_factory=list)
+
+
+def nodule_pictures(result: Result, nodule: Nodule) -> list[Picture]:
+    """Three planes through the nodule's most central voxel, or through a point that gave no outline."""
+    scan, grid = result.scan, result.scan.grid
+    centre = scan.voxel_at(nodule.centre_mm)
+    field_mm = SMALLEST_FIELD_MM
+    if nodule.box is not None:
+        voxels = np.argwhere(result.labels[nodule.box] == nodule.label) + corner_of(nodule.box)
+        centre = voxels[np.linalg.norm((voxels - voxels.mean(axis=0)) * grid.spacing_mm, axis=1).argmin()]
+        field_mm = max(field_mm, 3 * float((np.abs(voxels - centre) * grid.spacing_mm).max()))
+    pictures = []
+    for plane in (AXIAL, CORONAL, SAGITTAL):
+        frame = Frame(plane, grid, centre, field_mm)
+        reach = field_mm / 2 / grid.spacing_mm * (np.arange(3) != plane.normal)
+        box = box_around(centre - reach, centre + reach, grid.shape)
+        labels, corner = result.labels[box], corner_of(box)
+        pictures.append(
+            Picture(
+                frame,
+                *_image(frame, apply_window(scan.hu[box], VIEWING_WINDOW_HU).squeeze(plane.normal), corner),
+                outline=_edges(frame, labels == nodule.label, corner),
+                other_outlines=_edges(frame, (labels > 0) & (labels != nodule.label), corner),
+                markers=[] if nodule.box else _markers(frame, [nodule]),
+            )
+        )
+    return pictures
+
+
+def overview_pictures(result: Result) -> list[Picture]:
+    """The chest from the front and from below, with every nodule marked."""
+    grid = result.scan.grid
+    extent_mm = np.array(grid.shape) * grid.spacing_mm
+    projections = _projections(result)
+    pictures = []
+    for plane in (CORONAL, AXIAL):
+        frame = Frame(plane, grid, (np.array(grid.shape) - 1) / 2, float(extent_mm[[plane.down, plane.across]].max()))
+        markers = _markers(frame, result.nodules)
+        pictures.append(Picture(frame, *_image(frame, projections[plane], np.zeros(3)), markers=markers))
+    return pictures
+
+
+def _projections(result: Result) -> dict[Plane, np.ndarray]:
+    """The densest voxel along each ray inside the lungs, which shows vessels and nodules, over a dim radiograph."""
+    hu, lungs = result.scan.hu, result.lungs
+    radiographs = {
+        CORONAL: apply_window(hu[:, ::4], (-1000, 1500)).mean(axis=1),
+        AXIAL: apply_window(hu[::4], (-1000, 1500)).mean(axis=0),
+    }
+    radiographs = {plane: mean / max(float(mean.max()), 1e-6) for plane, mean in radiographs.items()}
+    if lungs is None:
+        return radiographs
+
+    inside = ndimage.binary_erosion(lungs.labels > 0, iterations=2)  # without the pleura, which would hide all else
+    slices, rows, columns = (
+        np.minimum((np.arange(size) + step // 2) // step, coarse_size - 1)
+        for size, step, coarse_size in zip(hu.shape, lungs.steps, inside.shape, strict=True)
+    )
+    densest = {plane: np.full(mean.shape, -1000, hu.dtype) for plane, mean in radiographs.items()}
+    for index in np.flatnonzero(inside.any(axis=(1, 2))[slices]):
+        lung_hu = np.where(inside[slices[index]][:, columns][rows], hu[index], -1000)
+        densest[CORONAL][index] = lung_hu.max(axis=0)
+        np.maximum(densest[AXIAL], lung_hu, out=densest[AXIAL])
+    return {
+        plane: np.maximum(0.5 * mean**2, apply_window(densest[plane], (-1000, 300)) ** 1.5)
+        for plane, mean in radiographs.items()
+    }
+
+
+def _image(frame: Frame, grey: np.ndarray, corner: np.ndarray) -> tuple[str, tuple[float, ...]]:
+    """A data URI of the pixels, which start at the voxel `corner`, and their box in the picture."""
+    axes = [frame.plane.down, frame.plane.across]
+    far_corner = corner.astype(float)
+    far_corner[axes] += grey.shape
+    low, high = np.sort(frame.place(np.array([corner, far_corner]) - 0.5), axis=0)
+    image = Image.fromarray(np.rint(255 * (grey[::-1] if frame.plane.down == 0 else grey)).astype(np.uint8))
+    # Browsers enlarge with straight lines, which shows the grid of thick slices.
+    width, height = np.maximum(np.rint((high - low) / 100 * (256 if frame.field_mm < 150 else 640)), 1).astype(int)
+    buffer = io.BytesIO()
+    image.resize((width, height), Image.Resampling.BICUBIC).save(buffer, "JPEG", quality=90)
+    uri = f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return uri, (*low.tolist(), *(high - low).round(2).tolist())
+
+
+def _edges(frame: Frame, mask: np.ndarray, corner: np.ndarray) -> str:
+    """The voxel edges around a mask that is one voxel thick: the outline exactly as it is measured."""
+    steps = np.eye(3)[[frame.plane.down, frame.plane.across]]
+    lines = []
+    for axis, across, along in ((frame.plane.down, *steps), (frame.plane.across, *steps[::-1])):
+        starts = np.argwhere(np.diff(mask, axis=axis, prepend=False, append=False)) + corner - (across + along) / 2
+        lines += np.hstack([frame.place(starts), frame.place(starts + along)]).tolist()
+    return "".join("M{:g} {:g}L{:g} {:g}".format(*line) for line in lines)
+
+
+def _markers(frame: Frame, nodules: list[Nodule]) -> list[Marker]:
+    """A circle around each nodule, with its number on the side that is clearest of other circles and numbers."""
+    centres = frame.place(frame.grid.to_index(np.reshape([nodule.centre_mm for nodule in nodules], (-1, 3))))
+    radii = np.array([frame.units(nodule.longest_3d_diameter_mm or 0) / 2 + 1.5 for nodule in nodules]).round(2)
+    taken = np.column_stack([centres, radii])
+    sides = np.array([(1, 0), (-1, 0), (0, -1), (0, 1), (0.7, -0.7), (-0.7, -0.7), (0.7, 0.7), (-0.7, 0.7)])
+    markers = []
+    for nodule, centre, radius in zip(nodules, centres, radii, strict=True):
+        spots = np.clip(centre + sides * (radius + NUMBER_RADIUS), NUMBER_RADIUS, 100 - NUMBER_RADIUS).round(2)
+        clearance = (np.linalg.norm(spots[:, None] - taken[:, :2], axis=2) - taken[:, 2]).min(axis=1)
+        spot = spots[clearance.round(1).argmax()]
+        taken = np.vstack([taken, [*spot, NUMBER_RADIUS]])
+        markers.append(Marker(nodule.label, nodule.box is not None, (*centre, radius), tuple(spot)))
+    return markers

@@ -1,0 +1,56 @@
+"""The files that `segment` and `measure` write for one scan."""
+
+from pathlib import Path
+
+import numpy as np
+
+from monai_lung.ct.writing import write_volume
+from monai_lung.errors import InputError
+from monai_lung.nodules.result import Result
+from monai_lung.reports.html import write_report
+from monai_lung.reports.nodule_table import nodule_row
+from monai_lung.workflows.results_folder import Layout, Record
+
+MASK, PROBABILITY, REPORT, SEG, SR = "nodules.nii.gz", "probability.nii.gz", "report.html", "seg.dcm", "sr.dcm"
+NODULE_LAYOUT = Layout(
+    record="record.json",
+    files=(MASK, PROBABILITY, REPORT, SEG, SR),
+    scan_table="scans.csv",
+    scan_columns=("seriesuid", "path", "status", "nodules", "slice_thickness_mm", "kernel", "outlines", "message"),
+    nodule_table="nodules.csv",
+)
+
+
+def write_outputs(result: Result, folder: Path, probability_map: bool = False) -> Record:
+    """Write the files, and return the scan's rows of the two tables and the models that made them."""
+    scan, message = result.scan, ""
+    smallest_type = np.min_scalar_type(max((nodule.label for nodule in result.outlined), default=0))
+    write_volume(folder / MASK, scan.to_stored(result.labels.astype(smallest_type)), scan.stored_grid)
+    if probability_map and result.outlines:
+        write_volume(folder / PROBABILITY, scan.to_stored(result.outlines.probability_map()), scan.stored_grid)
+    write_report(folder / REPORT, result)
+    if scan.info.dicom_files and result.outlined:
+        from monai_lung.reports.dicom import write_seg_and_sr  # highdicom is slow to import
+
+        try:
+            write_seg_and_sr(folder / SEG, folder / SR, result)
+        except InputError as error:
+            message = f"No {SEG} or {SR} was written: {error}."
+    return {
+        "scan": {
+            "nodules": len(result.outlined),
+            "slice_thickness_mm": scan.info.slice_thickness_mm,
+            "kernel": scan.info.kernel,
+            "outlines": "found" if "finder" in result.models else "points" if result.models else "mask",
+            "message": " ".join(filter(None, [*_remarks(result), message])),
+        },
+        "nodules": [nodule_row(scan.info.id, nodule) for nodule in result.nodules],
+    }
+
+
+def _remarks(result: Result) -> list[str]:
+    return [
+        f"Nodule {nodule.label} is cut by the scan's edge." if nodule.box else f"Point {nodule.label}: {nodule.status}."
+        for nodule in result.nodules
+        if nodule.cut_by_edge or not nodule.box
+    ]

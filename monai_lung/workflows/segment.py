@@ -1,0 +1,171 @@
+"""Find, outline and measure the nodules of one scan in memory, or of many into a folder."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from monai_lung.ct.grid import Point
+from monai_lung.ct.lungs import segment_lungs
+from monai_lung.ct.points import points_for
+from monai_lung.ct.reading import ScanSource, read_scan
+from monai_lung.ct.scan import Scan
+from monai_lung.errors import InputError
+from monai_lung.nodules.find import FindSettings
+from monai_lung.nodules.measure import measure_nodule
+from monai_lung.nodules.nodule import Nodule
+from monai_lung.nodules.outline import OutlineSettings
+from monai_lung.nodules.pipeline import OK, Finding, find_nodules, outline_points
+from monai_lung.nodules.result import Result
+from monai_lung.nodules.side import CoarseLungs
+from monai_lung.workflows.batch import NothingToDo, Outcome, Progress, run_batch, scans_in
+from monai_lung.workflows.models import FINDER, OUTLINER, Model, load_model, shipped_bundle
+from monai_lung.workflows.nodule_outputs import NODULE_LAYOUT, write_outputs
+from monai_lung.workflows.results_folder import Record
+
+Bundle = Model | Path | str | None
+NO_POINTS = "no points"
+
+
+def segment(
+    scan: Scan | Path | str,
+    points: ArrayLike | None = None,
+    *,
+    bundle: Bundle = None,
+    detector: Bundle = None,
+    threshold: float | None = None,
+    series: str | None = None,
+) -> Result:
+    """Outline and measure the nodules at `points`, or, with none given, those that the finder finds. Writes nothing.
+
+    Args:
+        scan: a DICOM folder, a NIfTI, NRRD or MetaImage file, or a `Scan`.
+        points: one (x, y, z) inside each nodule, in LPS millimetres.
+        bundle: the outliner's bundle folder, or its loaded `Model`. The shipped one by default.
+        detector: likewise for the finder.
+        threshold: the lowest probability at which the finder reports a nodule. The bundle's by default.
+        series: which series to take from a folder that holds several.
+
+    Raises:
+        InputError: the scan, a point or a bundle cannot be used; the message says why.
+    """
+    points_mm = None if points is None else _as_points(points)
+    models = _load_models(bundle, detector, threshold, search=points_mm is None)
+    return _segment(scan if isinstance(scan, Scan) else read_scan(scan, series), points_mm, models)
+
+
+def segment_scans(
+    paths: Sequence[Path | str],
+    output: Path | str,
+    points: ArrayLike | Path | str | None = None,
+    *,
+    bundle: Bundle = None,
+    detector: Bundle = None,
+    threshold: float | None = None,
+    series: str | None = None,
+    probability_map: bool = False,
+    share: tuple[int, int] = (0, 1),
+    progress: Progress | None = None,
+) -> list[Outcome]:
+    """`monai-lung segment`. `points` is a points file, or coordinates if there is only one scan."""
+    sources = scans_in(paths, series)
+    points_by_scan = None if points is None else _points_by_scan(points, sources)
+    job = _SegmentJob(_load_models(bundle, detector, threshold, search=points is None), points_by_scan, probability_map)
+    return run_batch(job, sources, Path(output), share, progress)
+
+
+@dataclass(frozen=True)
+class _SegmentJob:
+    models: dict[str, Model]
+    points_by_scan: dict[str, list[Point]] | None
+    probability_map: bool
+    layout = NODULE_LAYOUT
+
+    def settings_for(self, source: ScanSource) -> dict[str, Any]:
+        points_mm = self._points_of(source)
+        return {"points_mm": points_mm, "probability_map": self.probability_map, **_describe(self.models)}
+
+    def write(self, source: ScanSource, folder: Path) -> Record:
+        result = _segment(read_scan(source), self._points_of(source), self.models)
+        return write_outputs(result, folder, self.probability_map)
+
+    def _points_of(self, source: ScanSource) -> list[Point] | None:
+        if self.points_by_scan is None:
+            return None
+        if not self.points_by_scan.get(source.id):
+            raise NothingToDo(NO_POINTS, "The points file has no row for this scan, so it was not examined.")
+        return self.points_by_scan[source.id]
+
+
+def _segment(scan: Scan, points_mm: list[Point] | None, models: dict[str, Model]) -> Result:
+    outliner = models["outliner"]
+    settings, lung_mask = OutlineSettings(**outliner.settings), None
+    if points_mm is None:
+        finder, lung_mask = models["finder"], segment_lungs(scan)
+        find_settings = FindSettings(**finder.settings)
+        outlines = find_nodules(scan, lung_mask, finder.predict, find_settings, outliner.predict, settings)
+    else:
+        outlines = outline_points(scan, points_mm, outliner.predict, settings)
+    lungs = CoarseLungs.of(scan, lung_mask)
+    nodules = [_measure(scan, finding, outlines.labels, lungs) for finding in outlines.findings]
+    return Result(nodules, scan, outlines.labels, lungs, _describe(models), outlines)
+
+
+def _measure(scan: Scan, finding: Finding, labels: np.ndarray, lungs: CoarseLungs | None) -> Nodule:
+    if finding.status != OK:
+        return Nodule(finding.label, finding.point_mm, finding.status)
+    box = finding.outline.box
+    nodule = measure_nodule(scan, finding.label, box, labels[box] == finding.label, lungs)
+    return replace(nodule, probability=None if finding.probability is None else float(finding.probability))
+
+
+def _load_models(bundle: Bundle, detector: Bundle, threshold: float | None, search: bool) -> dict[str, Model]:
+    if not search and (detector is not None or threshold is not None):
+        raise InputError("With points the finder does not run, so a detector or a threshold would have no effect.")
+    if threshold is not None and not 0 < threshold < 1:
+        raise InputError(f"The threshold is a probability, above 0 and below 1, not {threshold:g}.")
+    models = {"outliner": _load(bundle, OUTLINER)}
+    if search:
+        finder = _load(detector, FINDER)
+        settings = asdict(FindSettings(**finder.settings))
+        if threshold is not None and threshold != settings["threshold"]:
+            # Its figures were measured at the bundle's own threshold.
+            settings["threshold"], finder = threshold, replace(finder, figures=[])
+        models["finder"] = replace(finder, settings=settings)
+    return models
+
+
+def _load(bundle: Bundle, kind: str) -> Model:
+    return bundle if isinstance(bundle, Model) else load_model(Path(bundle or shipped_bundle(kind)), kind)
+
+
+def _describe(models: dict[str, Model]) -> dict[str, dict[str, Any]]:
+    keys = ("name", "version", "weights_sha256", "settings", "figures")
+    return {role: {key: getattr(model, key) for key in keys} for role, model in models.items()}
+
+
+def _points_by_scan(points: ArrayLike | Path | str, sources: Sequence[ScanSource]) -> dict[str, list[Point]]:
+    if isinstance(points, Path | str):
+        # If no scan can be read, that is the cause to name, not that the file matches none.
+        readable = any(not source.problem for source in sources)
+        return points_for(Path(points), [source.id for source in sources]) if readable else {}
+    if len(sources) > 1:
+        raise InputError(
+            f"A point belongs to one scan, but {len(sources)} were given. "
+            "List the points in a file with the columns seriesuid, coordX, coordY and coordZ, and use --points."
+        )
+    return {sources[0].id: _as_points(points)}
+
+
+def _as_points(points: ArrayLike) -> list[Point]:
+    advice = "Give each point as three finite numbers: x, y and z in LPS millimetres."
+    try:
+        array = np.asarray(points, float)
+    except (TypeError, ValueError):
+        raise InputError(advice) from None
+    if array.size and (array.ndim not in (1, 2) or array.shape[-1] != 3 or not np.isfinite(array).all()):
+        raise InputError(advice)
+    return [(x, y, z) for x, y, z in array.reshape(-1, 3).tolist()]
