@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _STDERR = 2
-_DAMAGE = re.compile(r"corrupt|premature|failed|not read completely", re.IGNORECASE)
+_DAMAGE = re.compile(r"corrupt JPEG|premature end|uncompress failed|not read completely", re.IGNORECASE)
 _one_at_a_time = threading.Lock()
 
 

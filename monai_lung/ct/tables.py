@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from monai_lung.errors import InputError
@@ -51,19 +52,22 @@ def read_table(path: Path | str, required: Sequence[str]) -> list[Row]:
     delimiter, header_line, columns = _find_header(path, text, required)
     decimal_marks: set[str] = set()
     rows = []
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        islice(io.StringIO(text), header_line, None), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
-            if reader.line_num <= header_line or not any(cells) or _named(cells, required) == columns:
+            if not any(cells) or _named(cells, required) == columns:
                 continue
             padded = cells + [""] * (len(columns) - len(cells))
-            row = Row(dict(zip(columns, padded, strict=False)), path, reader.line_num, decimal_marks)
+            row = Row(dict(zip(columns, padded, strict=False)), path, header_line + reader.line_num, decimal_marks)
             _check_row(row, required, surplus=cells[len(columns) :])
             decimal_marks.update(mark for column in required for mark in _decimal_mark(row[column]))
             rows.append(row)
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Look for a stray quotation mark.") from error
+        line = header_line + reader.line_num
+        raise InputError(f"{path}, line {line}: {error}. Look for a stray quotation mark.") from error
     if not decimal_marks:
         decimal_marks.update(".," if delimiter == ";" else ".")
     return rows
@@ -81,7 +85,7 @@ def _read_text(path: Path) -> str:
 
 def _named(cells: Sequence[str], required: Sequence[str]) -> list[str]:
     spelling = {name.lower(): name for name in required}
-    names = [spelling.get(name, name) for name in (cell.strip().lower() for cell in cells)]
+    names = [spelling.get(name, name) for name in (cell.strip().lstrip("\ufeff").lower() for cell in cells)]
     while names and not names[-1]:
         names.pop()
     return names

@@ -1,6 +1,7 @@
 """The few tags of a DICOM file that say what it is and where its frames lie."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +12,13 @@ from typing import Any, BinaryIO
 
 CT_CLASSES = {f"1.2.840.10008.5.1.4.1.1.{number}" for number in ("2", "2.1", "2.2")}
 DICOMDIR_CLASS = "1.2.840.10008.1.3.10"
+# The classes of SEG, SR and radiotherapy objects, whose long nested headers cost more to parse than a whole series.
+_LONG_HEADER_CLASS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(66|88|481)\.")
+_MODALITY_TAG = 0x00080060
 _PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
 _KEYWORDS = """
-    ImageType SOPClassUID Modality SeriesDescription PatientID SliceThickness SpacingBetweenSlices ConvolutionKernel
+    ImageType SOPClassUID SOPInstanceUID Modality SeriesDescription PatientID
+    SliceThickness SpacingBetweenSlices ConvolutionKernel
     StudyInstanceUID SeriesInstanceUID ImagePositionPatient ImageOrientationPatient SamplesPerPixel NumberOfFrames
     Rows Columns PixelSpacing BitsAllocated BitsStored PixelRepresentation PixelPaddingValue RescaleIntercept
     RescaleSlope RescaleType SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
@@ -71,6 +76,7 @@ class OtherDicom:
     path: Path
     patient_id: str
     kind: str
+    companion: bool = False  # describes a scan that may lie elsewhere, as SEG, SR and DICOMDIR do
 
 
 @dataclass(frozen=True)
@@ -101,13 +107,13 @@ def read_dicom_header(path: Path) -> DicomFile | None:
     """What the file is, or None if it does not begin as DICOM."""
     try:
         with path.open("rb") as file:
-            start = file.read(132)
+            start = file.read(256)
             # Files from old archives have no preamble, and begin with an element of group 2 or 8.
-            if start[128:] != b"DICM" and not (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00"):
+            if start[128:132] != b"DICM" and not (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00"):
                 return None
             file.seek(0)
             with quiet_pydicom():
-                return _parse(file, path)
+                return _parse_kind(file, path) if _LONG_HEADER_CLASS.search(start) else _parse(file, path)
     except ImportError:
         raise
     except Exception:  # pydicom raises a dozen types for a damaged file
@@ -157,6 +163,13 @@ def _text(value: Any) -> str:
     return " ".join(str(part) for part in _values(value)).strip()
 
 
+def _parse_kind(file: BinaryIO, path: Path) -> OtherDicom:
+    from pydicom.filereader import read_partial
+
+    dataset = read_partial(file, stop_when=lambda tag, vr, length: tag > _MODALITY_TAG, force=True)
+    return OtherDicom(path, "", _text(dataset.get("Modality")).upper(), companion=True)
+
+
 def _parse(file: BinaryIO, path: Path) -> DicomFile:
     import pydicom
 
@@ -168,21 +181,23 @@ def _parse(file: BinaryIO, path: Path) -> DicomFile:
     sop_class = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
     modality, patient_id = _text(dataset.get("Modality")).upper(), _text(dataset.get("PatientID"))
     if sop_class == DICOMDIR_CLASS:
-        return OtherDicom(path, "", "DICOMDIR")
-    if not modality and sop_class not in CT_CLASSES:
+        return OtherDicom(path, "", "DICOMDIR", companion=True)
+    if not modality and "SOPInstanceUID" not in dataset:
         return DamagedDicom(path)
     series_uid = _text(dataset.get("SeriesInstanceUID"))
     opaque = syntax in (pydicom.uid.DeflatedExplicitVRLittleEndian, pydicom.uid.ExplicitVRBigEndian)
     if sop_class in CT_CLASSES and not (dataset.get("Rows") and (opaque or file.read(4) == _PIXEL_DATA_TAG)):
         # The UID can be trusted only if the file goes on beyond it.
         return DamagedDicom(path, series_uid if "ImagePositionPatient" in dataset else "")
-    if modality not in ("CT", ""):
-        return OtherDicom(path, patient_id, modality)
+    if not (modality == "CT" or (not modality and sop_class in CT_CLASSES)):
+        return OtherDicom(path, patient_id, modality or "of no modality", companion="Rows" not in dataset)
     if "LOCALIZER" in _text(dataset.get("ImageType")).upper():
         return OtherDicom(path, patient_id, "CT scout")
     groups = frame_groups(dataset)
     frames = tuple(frame_of(own) for own in groups)
-    if dataset.get("SamplesPerPixel", 1) != 1 or not (sop_class in CT_CLASSES or frames[0].has_geometry):
+    if dataset.get("SamplesPerPixel", int("Rows" in dataset)) != 1 or not (
+        sop_class in CT_CLASSES or frames[0].has_geometry
+    ):
         return OtherDicom(path, patient_id, "screenshot or report with no geometry")
     if int(dataset.get("NumberOfFrames") or 1) != len(frames):
         frames = (Frame((), (), (), None, 1.0, 0.0),)

@@ -9,6 +9,7 @@ import numpy as np
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.reading.dicom_headers import (
     DamagedDicom,
+    Frame,
     OtherDicom,
     frame_groups,
     frame_of,
@@ -37,8 +38,10 @@ def read_seg(path: Path, scan: Scan) -> np.ndarray:
     try:
         with quiet_pydicom():
             dataset = pydicom.dcmread(path, force=True)
-            _check_drawn_on(dataset, path, scan)
-            for mask, grid, label in _segments(dataset, path):
+            frames = frame_groups(dataset)
+            if not _drawn_on_series(dataset, path, scan):
+                _check_slice_gap(frames, path, scan)
+            for mask, grid, label in _segments(dataset, frames, path):
                 label_map.add(mask, grid, label)
     except (InputError, MemoryError):
         raise
@@ -47,32 +50,65 @@ def read_seg(path: Path, scan: Scan) -> np.ndarray:
     return label_map.labels
 
 
-def _check_drawn_on(dataset: Any, path: Path, scan: Scan) -> None:
-    """A SEG covers only some slices, so by position alone it could fit another patient's scan."""
+def _drawn_on_series(dataset: Any, path: Path, scan: Scan) -> bool:
+    """Whether the SEG names the scan's series. It covers only some slices, so by position it could fit any patient."""
     import pydicom
 
     if not scan.info.dicom_files:
-        return
+        return False
     ct = pydicom.dcmread(scan.info.dicom_files[0], stop_before_pixels=True, force=True)
-    series = {item.get("SeriesInstanceUID") for item in dataset.get("ReferencedSeriesSequence") or ()}
+    named = [item.get("SeriesInstanceUID") for item in dataset.get("ReferencedSeriesSequence") or ()]
+    if ct.get("SeriesInstanceUID") in named:
+        return True
     spaces = {dataset.get("FrameOfReferenceUID"), ct.get("FrameOfReferenceUID")}
-    if ct.get("SeriesInstanceUID") not in series and all(spaces) and len(spaces) > 1:
+    if all(spaces) and len(spaces) > 1:
         raise InputError(
             f"{path} was drawn on another scan than {scan.info.path}: it refers to neither its series nor its "
             "frame of reference. Give the scan that it was drawn on."
         )
+    return False
 
 
-def _segments(dataset: Any, path: Path) -> Iterator[tuple[np.ndarray, Grid, int]]:
-    """Each frame's part of each segment, as a volume one slice thick."""
+def _check_slice_gap(frames: list[list[Any]], path: Path, scan: Scan) -> None:
+    """Frames drawn on thick slices may each coincide with a thin one, and would leave those between them empty."""
+    first = _sound_frame(frames[0], path)
+    normal = axes_of(first)[:, 0]
+    scan_gap_mm = np.abs(normal @ scan.grid.affine[:3, :3]).max()
+    heights_mm = np.unique(np.round([_sound_frame(groups, path).position_mm @ normal for groups in frames], 2))
+    declared_mm = abs(float(look_up(frames[0], "SpacingBetweenSlices") or first.thickness_mm or 0))
+    gap_mm = np.diff(heights_mm).min(initial=declared_mm)
+    if gap_mm > 1.5 * scan_gap_mm:
+        raise InputError(
+            f"{path} is on another grid than {scan.info.path or 'its scan'}: its slices are {gap_mm:g} mm apart, "
+            f"the scan's {scan_gap_mm:.4g} mm. Give the series that it was drawn on."
+        )
+
+
+def _sound_frame(groups: list[Any], path: Path) -> Frame:
+    frame = frame_of(groups)
+    if not has_sound_geometry(frame):
+        raise InputError(f"{path} has no geometry: a frame lacks its position or pixel size. Export it again.")
+    return frame
+
+
+def _planes(dataset: Any) -> Iterator[np.ndarray]:
     from pydicom.pixels import iter_pixels
 
+    if dataset.BitsAllocated != 1 or dataset.file_meta.TransferSyntaxUID.is_compressed:
+        yield from iter_pixels(dataset)
+        return
+    # pydicom cannot step through one-bit frames that begin inside a byte.
+    packed, size = np.frombuffer(dataset.PixelData, np.uint8), dataset.Rows * dataset.Columns
+    for start in range(0, size * int(dataset.NumberOfFrames), size):
+        yield np.unpackbits(packed[start // 8 : (start + size + 7) // 8], bitorder="little")[start % 8 :][:size]
+
+
+def _segments(dataset: Any, frames: list[list[Any]], path: Path) -> Iterator[tuple[np.ndarray, Grid, int]]:
+    """Each frame's part of each segment, as a volume one slice thick."""
     shape = (1, int(dataset.Rows), int(dataset.Columns))
     check_size(shape, path)
-    for groups, pixels in zip(frame_groups(dataset), iter_pixels(dataset), strict=True):
-        frame = frame_of(groups)
-        if not has_sound_geometry(frame):
-            raise InputError(f"{path} has no geometry: a frame lacks its position or pixel size. Export it again.")
+    for groups, pixels in zip(frames, _planes(dataset), strict=True):
+        frame = _sound_frame(groups, path)
         affine = np.eye(4)
         affine[:3, :3] = axes_of(frame) * (frame.thickness_mm or 1, *frame.pixel_mm)
         affine[:3, 3] = frame.position_mm

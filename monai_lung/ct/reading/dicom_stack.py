@@ -137,5 +137,6 @@ def _even_gap_mm(heights_mm: np.ndarray, places: list[list[Slice]], path: Path) 
         count = "a missing slice" if missing == 1 else f"{missing} missing slices"
         raise InputError(f"{path} has {count}: {gap}. {_EXPORT_AGAIN}.")
     raise InputError(
-        f"{path} has uneven slice gaps: {gap}. Use an evenly spaced reconstruction, or resample it by its true positions."
+        f"{path} has uneven slice gaps: {gap}. "
+        "Use an evenly spaced reconstruction, or resample it by its true positions."
     )

@@ -14,7 +14,9 @@ from monai_lung.ct.reading.source import ScanSource
 from monai_lung.ct.reading.volume_files import read_volume_header, volume_files
 from monai_lung.errors import InputError
 
-RESULT_NAMES = ("nodules.nii.gz", "lungs.nii.gz")
+# This package's own results. A user's scan may share a mask's name, and is told apart by its signed values.
+RESULT_MASKS = ("nodules.nii.gz", "lungs.nii.gz")
+NEVER_SCANS = (".seg.nrrd", "probability.nii.gz")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _FORMATS = "Give a folder of DICOM files or a NIfTI, NRRD or MetaImage file, and unpack archives first."
 
@@ -25,15 +27,20 @@ def find_scans(paths: Sequence[Path | str], series: str | None = None) -> list[S
     `series` is a SeriesInstanceUID, or "thinnest" to choose within each study. An input that cannot be used gives
     a source with `problem` set, so that a batch goes on.
     """
-    dicom_in = cache(_dicom_in)  # a shell pattern names every slice of one folder
+    dicom_in, real_folder = cache(_dicom_in), cache(os.path.realpath)
     found: dict[object, ScanSource] = {}
+    known_files: set[Path] = set()
     for path in map(Path, paths):
+        if path in known_files:  # a shell pattern names every slice of a series
+            continue
         try:
             sources = _in_folder(path, series, dicom_in) if path.is_dir() else [_in_file(path, series, dicom_in)]
         except OSError as error:
             sources = [_unreadable(path, error)]
         for source in sources:
-            found.setdefault(frozenset(map(os.path.abspath, source.files)) or source.problem, source)
+            known_files.update(source.files)
+            files = frozenset((real_folder(file.parent), file.name) for file in source.files)
+            found.setdefault(files or source.problem, source)
     sources = sorted(found.values(), key=lambda source: (source.path, source.id))
     ids = unique_ids([source.id for source in sources], [_folder_for_id(source) for source in sources])
     return [replace(source, id=scan_id) for source, scan_id in zip(sources, ids, strict=True)]
@@ -94,7 +101,7 @@ def _in_folder(root: Path, series: str | None, dicom_in: Callable[[Path], list[D
     for path in volumes:
         source, unsigned = _volume_source(path)
         # Among other volumes an unsigned one may be a CT exported wrongly, of which the user must hear.
-        is_mask = has_suffix(path, (".seg.nrrd",)) or (unsigned and (has_dicom_ct or path.name in RESULT_NAMES))
+        is_mask = has_suffix(path, NEVER_SCANS) or (unsigned and (has_dicom_ct or path.name in RESULT_MASKS))
         if not is_mask:
             sources.append(source)
     if sources:

@@ -32,7 +32,7 @@ def as_hu(values: np.ndarray, path: Path) -> np.ndarray:
 def _why_not_hu(sample: np.ndarray) -> str | None:
     """Judge by what must hold for any part of a chest, since a small crop may be nearly all lung or all tissue."""
     lung_shifted_down = sample[(sample > -1950) & (sample < -1550)]
-    if lung_shifted_down.size > max(0.02 * sample.size, np.sum(sample > -200)) and np.ptp(lung_shifted_down) > 100:
+    if lung_shifted_down.size > max(0.002 * sample.size, np.sum(sample > -200)) and np.ptp(lung_shifted_down) > 100:
         return "as if 1024 had been subtracted twice"
     values = sample[sample > PADDING_UP_TO_HU]
     if not values.size:
@@ -43,7 +43,7 @@ def _why_not_hu(sample: np.ndarray) -> str | None:
 
     if share(4000, np.inf) > 0.2:
         return "with much of the image denser than any bone"
-    if share(850, 1150) > max(0.05, 50 * share(-950, -250)) and share(-250, -50) < share(774, 974):
+    if share(850, 1150) > max(0.05, 50 * share(-950, -250)):
         return "with soft tissue near 1000, as if shifted by 1024 (a rescale intercept that was not applied)"
     if share(-np.inf, -400) > 0.001:
         return None

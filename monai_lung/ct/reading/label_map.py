@@ -28,23 +28,24 @@ class LabelMap:
 
     def add(self, mask: np.ndarray, grid: Grid, label: int) -> None:
         """Mark a segment whose voxels coincide with some of the scan's, in any axis order."""
-        if not mask.any():
-            return
-        marked = np.argwhere(mask)
-        indices = self.scan.grid.to_index(grid.to_mm(marked))
-        nearest = np.rint(indices).astype(int)
-        # Frames repeat the slices' own positions, which may be rounded.
-        tolerance = np.clip(POSITION_TOLERANCE_MM / self.scan.grid.spacing_mm, SAME_GRID_TOLERANCE_VOXELS, 0.25)
-        axial = Reorientation.between(grid, self.scan.grid).axial_grid(grid)
-        same_voxels = np.isclose(axial.spacing_mm, self.scan.grid.spacing_mm, rtol=0.01) | np.equal(axial.shape, 1)
-        inside = np.all((nearest >= 0) & (nearest < self.labels.shape))
-        if not (inside and same_voxels.all() and np.all(np.abs(indices - nearest) <= tolerance)):
-            raise another_grid(self.path, axial, self.scan)
-        voxels = tuple(nearest.T)
+        scan_grid = self.scan.grid
+        axial = Reorientation.between(grid, scan_grid).axial_grid(grid)
+        same_size = np.all(np.isclose(axial.spacing_mm, scan_grid.spacing_mm, rtol=0.01) | np.equal(axial.shape, 1))
+        # A SEG's frames repeat the slices' own positions, which may be rounded.
+        tolerance = np.clip(POSITION_TOLERANCE_MM / scan_grid.spacing_mm, SAME_GRID_TOLERANCE_VOXELS, 0.25)
+        self.labels = self.labels.astype(np.promote_types(self.labels.dtype, np.min_scalar_type(label)), copy=False)
+        for plane in np.flatnonzero(mask.any(axis=(1, 2))):  # slice by slice, to bound the memory
+            indices = scan_grid.to_index(grid.to_mm(np.insert(np.argwhere(mask[plane]), 0, plane, axis=1)))
+            nearest = np.rint(indices).astype(int)
+            inside = np.all((nearest >= 0) & (nearest < scan_grid.shape))
+            if not (same_size and inside and np.all(np.abs(indices - nearest) <= tolerance)):
+                raise another_grid(self.path, axial, self.scan)
+            self._mark(tuple(nearest.T), label)
+
+    def _mark(self, voxels: tuple[np.ndarray, ...], label: int) -> None:
         if rivals := set(np.unique(self.labels[voxels]).tolist()) - {0, label}:
             raise InputError(
                 f"{self.path}: segments {min(rivals)} and {label} overlap, and a voxel can have only one label. "
                 "Remove the overlap, or save the segments in separate files."
             )
-        self.labels = self.labels.astype(np.promote_types(self.labels.dtype, np.min_scalar_type(label)), copy=False)
         self.labels[voxels] = label

@@ -1,6 +1,6 @@
 """Reading a mask onto its scan's grid. Nothing is ever resampled."""
 
-import re
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,9 @@ from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix
 from monai_lung.ct.reading.volume_files import VolumeHeader, read_volume
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
+
+# A writer that scales whole numbers to fill int16 leaves them slightly off.
+WHOLE_TOLERANCE = 1e-3
 
 
 def read_mask(path: Path | str, scan: Scan) -> np.ndarray:
@@ -37,9 +40,10 @@ def _as_labels(values: np.ndarray, path: Path) -> np.ndarray:
     if values.dtype.kind == "u":
         return values.astype(values.dtype.newbyteorder("="), copy=False)
     low, high = values.min(), values.max()
-    # A writer that scales whole numbers to fill int16 leaves them slightly off.
-    whole = values.dtype.kind == "i" or all(np.abs(plane - np.rint(plane)).max() < 1e-3 for plane in values)
-    if not (low > -1e-3 and high < 2**32 and whole):
+    in_range = low > -WHOLE_TOLERANCE and high < 2**32
+    if not in_range or (
+        values.dtype.kind == "f" and any(np.abs(plane - np.rint(plane)).max() > WHOLE_TOLERANCE for plane in values)
+    ):
         raise InputError(
             f"{path} is not a mask: its values run from {low:g} to {high:g}, and labels are whole numbers from 0. "
             "If it holds probabilities, threshold it; if it is the scan, the two paths are swapped."
@@ -51,23 +55,11 @@ def _as_labels(values: np.ndarray, path: Path) -> np.ndarray:
 def _slicer_segmentation(labels: np.ndarray, header: VolumeHeader, path: Path, scan: Scan) -> np.ndarray:
     """3D Slicer may crop to the segments, and may keep them in layers that each number theirs from 1."""
     layers = np.moveaxis(labels.reshape(*header.grid.shape, header.layers), -1, 0)
+    values = [sorted(set(np.unique(layer).tolist()) - {0}) for layer in layers]
+    spare_labels = count(int(labels.max()) + 1)
     label_map = LabelMap(path, scan)
-    for layer, value, label in _slicer_segments(header.fields):
-        if layer >= header.layers:
-            raise InputError(f"{path} lists a segment in a layer that it does not hold. Save it again from Slicer.")
-        label_map.add(layers[layer] == value, header.grid, label)
+    for index, layer in enumerate(layers):
+        for value in values[index]:
+            taken = any(value in earlier for earlier in values[:index])
+            label_map.add(layer == value, header.grid, next(spare_labels) if taken else value)
     return label_map.labels
-
-
-def _slicer_segments(fields: dict[str, str]) -> list[tuple[int, int, int]]:
-    """Each segment's layer, its value there, and its label: that value, or a new one if another layer has it."""
-    numbers = sorted(int(found[1]) for key in fields if (found := re.fullmatch(r"Segment(\d+)_ID", key)))
-    # Before Slicer 4.11 every segment had a layer to itself, and neither field.
-    stored = [(int(fields.get(f"Segment{n}_Layer", n)), int(fields.get(f"Segment{n}_LabelValue", 1))) for n in numbers]
-    segments: list[tuple[int, int, int]] = []
-    highest = max((value for _, value in stored), default=0)
-    for layer, value in sorted(stored):
-        taken = any(value == label for _, _, label in segments)
-        highest += taken
-        segments.append((layer, value, highest if taken else value))
-    return segments

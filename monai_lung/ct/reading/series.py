@@ -16,8 +16,6 @@ from monai_lung.ct.reading.source import ScanSource
 from monai_lung.errors import InputError
 
 THINNEST = "thinnest"
-# These describe a scan that may lie elsewhere, so they are no sign of a patient whose CT is missing.
-_COMPANIONS = {"SEG", "SR", "PR", "KO", "REG", "DOC", "RTSTRUCT", "RTPLAN", "RTDOSE", "DICOMDIR"}
 # Spectral scanners store maps of iodine, atomic number or electron density as CT images.
 _OTHER_UNITS = {"MGML", "Z_EFF", "ED", "EDW", "PCT"}
 T = TypeVar("T")
@@ -38,6 +36,11 @@ class Series:
         if not frames or not has_sound_geometry(frames[0]):
             return np.zeros(0)
         return np.unique(np.round([frame.position_mm for frame in frames] @ axes_of(frames[0])[:, 0], 2))
+
+    @property
+    def may_be_volume(self) -> bool:
+        """False for an unmarked scout, a dose page or a contrast-timing series, which stay at one position."""
+        return (len(self.positions_mm) or len(self.images)) > 1
 
     @property
     def coarseness(self) -> tuple[float, float, bool]:
@@ -71,7 +74,7 @@ def dicom_sources(files: Sequence[DicomFile], root: Path, choice: str | None) ->
         return chosen or [refused(root, problem)]
     sources = [_study_source(study, damaged, choice) for study in studies]
     with_ct, folders = {image.patient_id for image in images}, {image.path.parent for image in images}
-    others = [file for file in files if isinstance(file, OtherDicom) and file.kind not in _COMPANIONS]
+    others = [file for file in files if isinstance(file, OtherDicom) and not file.companion]
     for group in _grouped((file for file in others if file.patient_id not in with_ct), lambda file: file.patient_id):
         sources.append(not_ct(group, _folder_of(group)))
     for lost in _grouped((file for file in damaged if file.path.parent not in folders), lambda file: file.path.parent):
@@ -116,8 +119,7 @@ def damage_message(path: Path) -> str:
 
 
 def _study_source(study: list[Series], damaged: Sequence[DamagedDicom], choice: str | None) -> ScanSource:
-    # A series at a single position is an unmarked scout or a contrast-timing image, and no rival to a volume.
-    rivals = [series for series in study if len(series.positions_mm) != 1] or study
+    rivals = [series for series in study if series.may_be_volume] or study
     advice = f"Choose one with --series UID or --series {THINNEST}"
     if choice == THINNEST:
         finest = min(series.coarseness for series in rivals)

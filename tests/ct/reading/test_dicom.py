@@ -1,0 +1,287 @@
+import shutil
+
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+from pydicom import uid
+
+from monai_lung.ct.grid import Grid
+from monai_lung.ct.reading import find_scans, read_scan
+from monai_lung.errors import InputError
+from tests.dicom_series import (
+    GRID,
+    MARKER_MM,
+    SHAPE,
+    as_enhanced,
+    decimals,
+    make_slices,
+    marked_hu,
+    marker_mm,
+    random_storage,
+    save_slices,
+    write_series,
+)
+
+COMPRESSIONS = [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless]
+
+
+def assert_marked(path):
+    scan = read_scan(path)
+    assert scan.hu.dtype == np.int16
+    assert np.array_equal(scan.hu, marked_hu())
+    assert scan.grid.spacing_mm == pytest.approx(GRID.spacing_mm)
+    assert marker_mm(scan) == pytest.approx(MARKER_MM)
+    return scan
+
+
+def compress(dataset, syntax, scratch):
+    if syntax in (uid.JPEGLSLossless, uid.RLELossless):
+        return dataset.compress(syntax)
+    # GDCM has the other two encoders.
+    writer = sitk.ImageFileWriter()
+    writer.SetImageIO("GDCMImageIO")
+    writer.SetFileName(str(scratch / ".encoded.dcm"))
+    writer.UseCompressionOn()
+    writer.SetCompressor("JPEG" if syntax == uid.JPEGLosslessSV1 else "JPEG2000")
+    writer.Execute(sitk.GetImageFromArray(dataset.pixel_array))
+    encoded = pydicom.dcmread(scratch / ".encoded.dcm")
+    assert encoded.file_meta.TransferSyntaxUID == syntax
+    dataset["PixelData"], dataset.file_meta.TransferSyntaxUID = encoded["PixelData"], syntax
+
+
+@pytest.mark.parametrize("numbering", ["reversed", "absent"])
+def test_order_comes_from_position_alone(tmp_path, numbering):
+    slices = make_slices()
+    for index, one in enumerate(slices):
+        one.InstanceNumber, one.SliceLocation = (9 - index if numbering == "reversed" else None), index % 3
+    order = [3, 0, 6, 2, 5, 1, 4]
+    paths = save_slices([slices[index] for index in order], tmp_path / "Müller 肺 scan", name="IM{}")
+    info = assert_marked(tmp_path).info
+    assert info.dicom_files == tuple(paths[index] for index in np.argsort(order))
+    assert (info.id, info.slice_thickness_mm, info.kernel) == (slices[0].SeriesInstanceUID, 2.5, "LUNG")
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_any_orientation_reads_as_axial_and_is_stored_as_itk_stores_it(tmp_path, seed):
+    stored, grid, axial = random_storage(np.random.default_rng(seed))
+    write_series(tmp_path, stored, grid)
+    scan = read_scan(tmp_path)
+    assert np.array_equal(scan.hu, marked_hu())
+    assert np.allclose(scan.grid.affine, axial.affine, atol=1e-4)
+    image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path)))
+    assert np.array_equal(scan.to_stored(scan.hu), sitk.GetArrayFromImage(image))
+    for index in np.ndindex(2, 2, 2):
+        assert scan.stored_grid.to_mm(index) == pytest.approx(
+            image.TransformIndexToPhysicalPoint(index[::-1]), abs=1e-5
+        )
+
+
+def test_the_same_file_twice_counts_once(tmp_path):
+    paths = write_series(tmp_path / "ct")
+    shutil.copy(paths[0], tmp_path / "ct" / "000 (1).dcm")
+    shutil.copytree(tmp_path / "ct", tmp_path / "backup")
+    assert len(assert_marked(tmp_path).info.dicom_files) == SHAPE[0]
+
+
+@pytest.mark.parametrize("signed", [True, False])
+@pytest.mark.parametrize("syntax", COMPRESSIONS, ids=lambda syntax: syntax.keyword)
+def test_compressed(tmp_path, syntax, signed):
+    slices = make_slices(signed=signed, intercept=0 if signed else -1024)
+    for one in slices:
+        compress(one, syntax, tmp_path)
+    save_slices(slices, tmp_path)
+    assert_marked(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "syntax", [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRBigEndian]
+)
+def test_other_encodings(tmp_path, syntax):
+    slices = make_slices()
+    for one in slices:
+        one.file_meta.TransferSyntaxUID = syntax
+        if not syntax.is_little_endian:
+            one.PixelData = np.frombuffer(one.PixelData, "<i2").byteswap().tobytes()
+    save_slices(slices, tmp_path)
+    assert_marked(tmp_path)
+
+
+def test_files_with_no_preamble(tmp_path):
+    for index, one in enumerate(make_slices()):
+        del one.file_meta
+        pydicom.dcmwrite(tmp_path / str(index), one, implicit_vr=True, little_endian=True)
+    assert_marked(tmp_path)
+
+
+@pytest.mark.parametrize("syntax", [None, uid.RLELossless, uid.JPEGLSLossless])
+def test_enhanced_ct_with_shuffled_frames_that_each_have_a_rescale(tmp_path, syntax):
+    plain, halved = make_slices(), make_slices(slope=0.5, intercept=-1000)
+    dataset = as_enhanced([(plain if index % 2 else halved)[index] for index in (4, 0, 6, 3, 5, 1, 2)])
+    if syntax:
+        dataset.compress(syntax)
+    (path,) = save_slices([dataset], tmp_path)
+    info = assert_marked(tmp_path).info
+    assert (info.dicom_files, info.kernel) == ((path,), "LUNG")
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize(
+    ("slope", "intercept", "signed"), [(1, 0, True), (0.5, -1000, False), (0.1, -8192 / 4, False), (-1, 1000, True)]
+)
+def test_any_rescale(tmp_path, slope, intercept, signed, compressed):
+    slices = make_slices(slope=slope, intercept=intercept, signed=signed)
+    for one in slices if compressed else ():
+        one.compress(uid.RLELossless)
+    save_slices(slices, tmp_path)
+    assert_marked(tmp_path)
+
+
+def test_fractional_hu_is_kept(tmp_path):
+    write_series(tmp_path, marked_hu() + 0.25, slope=0.25)
+    hu = read_scan(tmp_path).hu
+    assert hu.dtype == np.float32
+    assert np.array_equal(hu, marked_hu() + 0.25)
+
+
+def test_bits_above_those_stored_are_ignored(tmp_path):
+    slices = make_slices(intercept=0, BitsStored=12, HighBit=11)
+    for one in slices:
+        one.PixelData = (np.frombuffer(one.PixelData, "<u2") & 0x0FFF | 0x4000).tobytes()
+    save_slices(slices, tmp_path)
+    assert_marked(tmp_path)
+
+
+def test_declared_padding_above_bone_becomes_air(tmp_path):
+    hu = marked_hu().astype(float)
+    hu[:, :4] = 63536 - 1024
+    slices = make_slices(hu, signed=False)
+    for one in slices:
+        one.add_new("PixelPaddingValue", "SS", -2000)
+    save_slices(slices, tmp_path)
+    assert np.array_equal(read_scan(tmp_path).hu, np.where(hu > 3000, -1000, hu))
+
+
+def test_headers_that_break_the_standard_are_read_in_silence(tmp_path):
+    for path in write_series(tmp_path, SpecificCharacterSet="ISO_IR 100", SeriesInstanceUID="1.2.3.44"):
+        path.write_bytes(path.read_bytes().replace(b"ISO_IR 100", b"ISO IR 100").replace(b"1.2.3.44", b"../../.."))
+    assert "/" not in assert_marked(tmp_path).info.id
+
+
+def at_heights(heights_mm, sideways_mm=0.0):
+    slices = make_slices()[: len(heights_mm)]
+    for one, z, y in zip(slices, heights_mm, np.broadcast_to(sideways_mm, len(slices)), strict=True):
+        one.ImagePositionPatient = decimals((0, y, z))
+    return slices
+
+
+@pytest.mark.parametrize("places", [1, 2])
+def test_rounded_positions_pass(tmp_path, places):
+    save_slices(at_heights(np.round(-100.04 + 0.625 * np.arange(7), places)), tmp_path)
+    assert read_scan(tmp_path).grid.spacing_mm[0] == pytest.approx(0.625, abs=0.1 / 6)
+
+
+@pytest.mark.parametrize(
+    ("heights_mm", "sideways_mm", "message"),
+    [
+        ([0, 2, 4, 8, 10], 0, "a missing slice: the gap between 002.dcm and 003.dcm is 4 mm"),
+        ([0, 2, 6], 0, "a missing slice"),
+        ([0, 0.6, 1.3, 1.9, 4.4, 5], 0, "3 missing slices"),
+        ([0, 2, 4, 7, 10, 13], 0, "uneven slice gaps"),
+        ([0, 2, 4, 4.5, 6.5], 0, "uneven slice gaps"),
+        (np.arange(7) * 5.0, np.arange(7) * 5 * np.tan(np.radians(1)), "gantry tilt of 1.0 degrees"),
+        (np.arange(5) * 2.0, [0, 0, 3, 0, 0], "shifted sideways by 3.0 mm"),
+        ([0, 2, 2, 4], 0, "001.dcm and .*002.dcm are two different images at one position"),
+    ],
+)
+def test_irregular_positions_are_refused_by_cause(tmp_path, heights_mm, sideways_mm, message):
+    save_slices(at_heights(heights_mm, sideways_mm), tmp_path)
+    with pytest.raises(InputError, match=message):
+        read_scan(tmp_path)
+
+
+def test_tilt_as_scanners_record_it(tmp_path):
+    affine = GRID.affine.copy()
+    affine[:3, 1] = 0.8 * np.array([0, np.cos(np.radians(15)), np.sin(np.radians(15))])
+    write_series(tmp_path, grid=Grid(SHAPE, affine))
+    with pytest.raises(InputError, match=r"gantry tilt of 15\.0"):
+        read_scan(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "value", "message"),
+    [
+        ("ImagePositionPatient", None, "003.dcm has no geometry"),
+        ("ImageOrientationPatient", [0] * 6, "003.dcm has no geometry"),
+        ("PixelSpacing", [0, 0], "003.dcm has no geometry"),
+        ("PixelSpacing", [0.7, 0.7], "differ in pixel size"),
+        ("ImageOrientationPatient", [1, 0, 0, 0, 0, -1], "differ in orientation"),
+        ("Rows", 18, "differ in size"),
+    ],
+)
+def test_one_odd_slice(tmp_path, keyword, value, message):
+    slices = make_slices()
+    setattr(slices[3], keyword, value)
+    save_slices(slices, tmp_path)
+    with pytest.raises(InputError, match=message):
+        read_scan(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "end"), [("{}.dcm", 0), ("IM{:04d}", -1)])
+def test_an_end_slice_cut_off_anywhere_never_shortens_the_scan(tmp_path, name, end):
+    path = write_series(tmp_path, marked_hu()[:3], name=name)[end]
+    whole = path.read_bytes()
+    header_bytes = len(whole) - 2 * SHAPE[1] * SHAPE[2]
+    for length in [*range(0, header_bytes + 20, 7), len(whole) - 1]:
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match=f"{path.name} is truncated or unreadable"):
+            read_scan(tmp_path)
+    path.write_bytes(bytes(len(whole)))
+    with pytest.raises(InputError, match=f"{path.name} is truncated or unreadable"):
+        read_scan(tmp_path)
+
+
+@pytest.mark.parametrize("syntax", COMPRESSIONS, ids=lambda syntax: syntax.keyword)
+@pytest.mark.parametrize("damage", ["file cut", "stream cut"])
+def test_damaged_compressed_slice(tmp_path, syntax, damage):
+    slices = make_slices()
+    compress(slices[0], syntax, tmp_path)
+    if damage == "stream cut":
+        (stream,) = pydicom.encaps.generate_frames(slices[0].PixelData, number_of_frames=1)
+        slices[0].PixelData = pydicom.encaps.encapsulate([stream[:-400]])
+    path = save_slices(slices, tmp_path)[0]
+    if damage == "file cut":
+        path.write_bytes(path.read_bytes()[:-300])
+    with pytest.raises(InputError, match=r"000\.dcm is truncated"):
+        read_scan(tmp_path)
+
+
+def test_an_outsize_header_is_refused_before_reading(tmp_path):
+    write_series(tmp_path, Rows=60_000, Columns=60_000)
+    assert "past the limit" in find_scans([tmp_path])[0].problem
+
+
+@pytest.mark.parametrize(
+    ("tags", "message"),
+    [
+        ({"Modality": "MR", "SOPClassUID": uid.MRImageStorage}, r"not CT: its DICOM files are MR \(7\)"),
+        ({"RescaleIntercept": None}, "shifted by 1024"),
+        ({"RescaleType": "MGML"}, "MGML, not HU"),
+    ],
+)
+def test_not_ct_or_not_hu(tmp_path, tags, message):
+    write_series(tmp_path, **tags)
+    with pytest.raises(InputError, match=message):
+        read_scan(tmp_path)
+
+
+@pytest.mark.parametrize("rescale_in", ["shared groups", "each frame"])
+@pytest.mark.parametrize("sop_class", [uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage])
+def test_compressed_multi_frame_is_rescaled_once(tmp_path, sop_class, rescale_in):
+    dataset = as_enhanced(make_slices(slope=0.5))
+    dataset.SOPClassUID = sop_class
+    for frame in dataset.PerFrameFunctionalGroupsSequence if rescale_in == "shared groups" else ():
+        dataset.SharedFunctionalGroupsSequence[0].add(frame.pop(0x00289145))
+    dataset.compress(uid.JPEGLSLossless)
+    save_slices([dataset], tmp_path)
+    assert_marked(tmp_path)

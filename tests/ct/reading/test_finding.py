@@ -1,0 +1,152 @@
+import pickle
+import shutil
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom import uid
+from pydicom.fileset import FileSet
+
+from monai_lung.ct.grid import Grid
+from monai_lung.ct.reading import find_scans, read_scan
+from monai_lung.ct.writing import write_volume
+from monai_lung.errors import InputError
+from tests.dicom_series import GRID, SHAPE, make_slices, marked_hu, save_slices, write_series
+
+THIN = Grid.axial(SHAPE, (1.0, 0.8, 0.6))
+
+
+def write_ct(path):
+    write_volume(path, marked_hu(), GRID)
+
+
+def test_the_ct_is_found_among_everything_else(tmp_path):
+    others = [
+        {"Modality": "SEG", "SOPClassUID": uid.SegmentationStorage},
+        {"Modality": "SR", "SOPClassUID": uid.ComprehensiveSRStorage},
+        {"Modality": "RTSTRUCT", "SOPClassUID": uid.RTStructureSetStorage},
+        {"Modality": "RTDOSE", "SOPClassUID": uid.RTDoseStorage},
+        {"Modality": "DX", "SOPClassUID": uid.DigitalXRayImageStorageForPresentation, "StudyInstanceUID": "1.9"},
+        {"SOPClassUID": uid.SecondaryCaptureImageStorage, "ImagePositionPatient": None},
+        {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]},
+        {"SeriesDescription": "contrast timing"},
+    ]
+    save_slices([make_slices(**tags)[0] for tags in others], tmp_path, name="a{}.dcm")
+    slices = make_slices(SeriesNumber=2)
+    disc = FileSet()
+    for one in slices:
+        disc.add(one)
+    disc.write(tmp_path)
+    for name in ("069.xml", ".DS_Store", "._a0.dcm", "README", "Thumbs.db"):
+        (tmp_path / name).write_bytes(b"\0\5not DICOM")
+    write_volume(tmp_path / "mask.nii.gz", marked_hu() > 500, GRID)
+    scan = read_scan(tmp_path)
+    assert scan.info.id == slices[0].SeriesInstanceUID
+    assert np.array_equal(scan.hu, marked_hu())
+
+
+def test_several_series_are_listed_and_can_be_chosen(tmp_path):
+    write_series(tmp_path, name="a{}", SeriesInstanceUID="1.1", SeriesDescription="Soft tissue")
+    write_series(tmp_path, grid=THIN, name="b{}", SeriesInstanceUID="1.2")
+    with pytest.raises(InputError, match=r"2 CT series.*--series.*1\.1 \(7 slices, 2.5 mm.*Soft tissue.*1\.2") as error:
+        read_scan(tmp_path)
+    assert "Secret" not in str(error.value)
+    assert read_scan(tmp_path, "1.1").grid.spacing_mm[0] == 2.5
+    assert read_scan(tmp_path, "thinnest").info.id == "1.2"
+    assert read_scan(tmp_path / "a3").info.id == "1.1"
+    with pytest.raises(InputError, match=r"no CT series '1\.3'.*1\.1.*1\.2"):
+        read_scan(tmp_path, "1.3")
+    write_series(tmp_path, grid=THIN, name="c{}", ConvolutionKernel="BONE")
+    with pytest.raises(InputError, match=r"equally thin.*LUNG.*BONE"):
+        read_scan(tmp_path, "thinnest")
+
+
+def test_series_folders_named_one_by_one_are_each_a_scan(tmp_path):
+    write_series(tmp_path / "a")
+    write_series(tmp_path / "b", grid=THIN)
+    assert [source.problem for source in find_scans([tmp_path / "a", tmp_path / "b"])] == [None, None]
+
+
+def test_patients_and_time_points_are_a_batch_that_outlives_bad_scans(tmp_path):
+    write_series(tmp_path / "a" / "2020", PatientID="A", SeriesInstanceUID="1.1")
+    write_series(tmp_path / "a" / "2021", PatientID="A", SeriesInstanceUID="1.2", StudyInstanceUID="2.2")
+    write_series(tmp_path / "b", PatientID="B", SeriesInstanceUID="1.3")[3].unlink()
+    write_series(tmp_path / "c", PatientID="C", Modality="MR", SOPClassUID=uid.MRImageStorage)
+    for path in write_series(tmp_path / "d", PatientID="D"):
+        path.write_bytes(b"")
+    write_ct(tmp_path / "e.nii.gz")
+    (tmp_path / "f.nii.gz").write_text("<html>")
+    sources = find_scans([tmp_path, tmp_path / "g.nii"])
+    assert [source.id for source in sources] == ["1.1", "1.2", "1.3", "c", "d", "e", "f", "g"]
+    assert [source.patient_id for source in sources[:3]] == ["A", "A", "B"]
+    causes = [None, None, "missing slice", "not CT", "truncated", None, "unreadable", "does not exist"]
+    for source, cause in zip(sources, causes, strict=True):
+        assert cause in source.problem if cause else source.problem is None
+    assert [source.id for source in find_scans([tmp_path / "a"], "1.2")] == ["1.2"]
+    with pytest.raises(InputError, match="holds 2 scans where one is needed"):
+        read_scan(tmp_path / "a")
+
+
+def test_a_damaged_slice_spoils_only_the_series_it_names(tmp_path):
+    write_series(tmp_path, name="a{}", PatientID="A", SeriesInstanceUID="1.1")
+    last = write_series(tmp_path, name="b{}", PatientID="B", SeriesInstanceUID="1.2")[-1]
+    pydicom.dcmread(last, stop_before_pixels=True).save_as(last)
+    assert [bool(source.problem) for source in find_scans([tmp_path])] == [False, True]
+
+
+def test_one_slice_stands_for_its_series_and_repeats_count_once(tmp_path):
+    paths = write_series(tmp_path / "ct")
+    (tmp_path / "link").symlink_to(tmp_path / "ct")
+    (tmp_path / "ct" / "loop").symlink_to(tmp_path)
+    assert read_scan(paths[4]).hu.shape == SHAPE
+    (source,) = find_scans([*paths, tmp_path, tmp_path / "link", tmp_path / "ct" / ".." / "ct"])
+    assert source.files == tuple(paths)
+
+
+def test_earlier_results_inside_the_input_are_passed_over(tmp_path):
+    write_ct(tmp_path / "case.nii.gz")
+    write_ct(tmp_path / "lungs.nii.gz")
+    results = tmp_path / "results" / "case"
+    for name in ("nodules.nii.gz", "lungs.nii.gz", ".partial-7-nodules.nii.gz", "corrected.seg.nrrd"):
+        write_volume(results / name, marked_hu() > 500, GRID)
+    write_volume(results / "probability.nii.gz", np.zeros(SHAPE, np.float32), GRID)
+    save_slices(make_slices(Modality="SEG", SOPClassUID=uid.SegmentationStorage)[:1], results, name="seg.dcm")
+    assert [source.id for source in find_scans([tmp_path])] == ["case", "lungs"]
+
+
+def test_ids_are_unique_and_safe(tmp_path):
+    expected = {
+        "a/x/ct.nii": "a_x_ct",
+        "b/x/CT.nii": "b_x_CT",
+        "c/twin.mha": "twin-1",
+        "c/twin.nii": "twin-2",
+        "d/1.3.6.nii.gz": "1.3.6",
+        "e/what? é.nii": "what_ é",
+    }
+    for name in expected:
+        write_ct(tmp_path / name)
+    assert [source.id for source in find_scans([tmp_path])] == list(expected.values())
+
+
+def test_copies_of_a_series_given_apart_get_their_folders_names(tmp_path):
+    write_series(tmp_path / "a", SeriesInstanceUID="1.1")
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    assert [source.id for source in find_scans([tmp_path / "b", tmp_path / "a"])] == ["a_1.1", "b_1.1"]
+
+
+def test_a_source_travels_between_processes_and_prints_no_patient(tmp_path):
+    write_series(tmp_path, PatientID="MRN-77")
+    (source,) = find_scans([tmp_path])
+    scan = read_scan(pickle.loads(pickle.dumps(source)))
+    assert np.array_equal(scan.hu, marked_hu())
+    assert "MRN-77" not in f"{source} {scan.info}"
+
+
+def test_inputs_that_hold_no_scan(tmp_path):
+    with pytest.raises(InputError, match="is empty"):
+        read_scan(tmp_path)
+    (tmp_path / "scan.zip").write_bytes(b"PK\3\4")
+    with pytest.raises(InputError, match=r"holds no CT scan.*unpack"):
+        read_scan(tmp_path)
+    with pytest.raises(InputError, match=r"scan\.zip is not a CT scan in a known format"):
+        read_scan(tmp_path / "scan.zip")

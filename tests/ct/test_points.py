@@ -1,0 +1,88 @@
+import pytest
+
+from monai_lung.ct.points import points_for, read_points
+from monai_lung.ct.tables import read_table
+from monai_lung.errors import InputError
+
+HEADER = "seriesuid,coordX,coordY,coordZ\n"
+CLEAN = HEADER + "a,1.5,-2.25,-1030\nb,4,5,6\na,7.125,8,9\n"
+POINTS = {"a": [(1.5, -2.25, -1030), (7.125, 8, 9)], "b": [(4, 5, 6)]}
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(content):
+        path = tmp_path / "points.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+SAVED = {
+    "clean": CLEAN,
+    "byte order mark": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "carriage returns": CLEAN.replace("\n", "\r"),
+    "decimal commas": GERMAN,
+    "quoted decimal commas": HEADER + 'a,"1,5","-2,25",-1030\nb,4,5,6\na,"7,125",8,9',
+    "tabs": CLEAN.replace(",", "\t"),
+    "upper case and spaces": CLEAN.replace(HEADER, HEADER.upper()).replace(",", " , "),
+    "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "title": 'Nodules, "first" reading; 2024\n\n' + CLEAN,
+    "title in a Windows code page": ("Größe der Herde;;;\n" + GERMAN).encode("cp1252"),
+    "two files joined": CLEAN.replace("b,", "\ufeff" + HEADER + "b,"),
+    "minus signs": CLEAN.replace("-", "−"),
+    "thousands": GERMAN.replace("-1030", "-1.030,00"),
+    "more columns, reordered": 'note,coordZ,coordY,coordX,seriesuid\n"x,\ny",-1030,-2.25,1.5,a\n,6,5,4,b\n,9,8,7.125,a',
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_spreadsheet_forms_give_the_same_points(table, form):
+    assert read_points(table(SAVED[form])) == POINTS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no column seriesuid"),
+        ("seriesuid,coordX,coordY\na,1,2", "no column coordZ"),
+        ("seriesuid,coordX,coordY,coordZ,COORDX\n", "two columns named coordX"),
+        (HEADER + "a,1,5,2,5,3,5", "line 2 has more cells"),
+        (HEADER + "\na,1,2", "line 3: coordZ must be a number, but is empty"),
+        (HEADER + "a,nan,2,3", "coordX must be a number"),
+        (HEADER + "a,1e999,2,3", "coordX must be a number"),
+        (HEADER + ",1,2,3", "seriesuid is empty"),
+        (HEADER + 'a,1.5,2,"-1,030"', "decimals or thousands"),
+        (GERMAN.replace("-1030", "-1.030"), "decimals or thousands"),
+        (HEADER + '"a,1,2,3\nb,1,2,3', "quotation mark"),
+        (CLEAN.encode("utf-16"), "CSV UTF-8"),
+        ((HEADER + "é,1,2,3").encode("cp1252"), "CSV UTF-8"),
+    ],
+)
+def test_unusable_tables_name_the_cause(table, content, message):
+    with pytest.raises(InputError, match=f"points.csv.*{message}"):
+        read_points(table(content))
+
+
+def test_a_missing_or_oversized_table(table, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="cannot be read"):
+        read_points(tmp_path / "absent.csv")
+    monkeypatch.setattr("monai_lung.ct.tables.MAX_TABLE_BYTES", 10)
+    with pytest.raises(InputError, match="larger than"):
+        read_points(table(CLEAN))
+
+
+def test_rows_for_other_scans_are_ignored(table):
+    assert points_for(table(CLEAN + "c,?,?,?"), ["b", "z"]) == {"b": POINTS["b"]}
+    with pytest.raises(InputError, match=r"no point for any of the scans.*'a'.*here z"):
+        points_for(table(CLEAN), ["z"])
+
+
+def test_a_scan_may_be_named_by_its_file(table):
+    assert points_for(table(HEADER + "Cafe\u0301.nii.gz,1,2,3"), ["café"]) == {"café": [(1, 2, 3)]}
+
+
+def test_cells_stay_text(table):
+    assert read_table(table("Scan,Patient\n007,1.10"), ["scan"]) == [{"scan": "007", "patient": "1.10"}]

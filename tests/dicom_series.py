@@ -1,0 +1,159 @@
+"""Small CT series for tests, written tag by tag so that they owe nothing to the reader."""
+
+from pathlib import Path
+
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.dataset import FileMetaDataset
+
+from monai_lung.ct.grid import Grid
+
+SHAPE = (7, 36, 40)
+SPACING_MM = (2.5, 0.8, 0.6)
+ORIGIN_MM = (11.0, -52.0, -130.0)
+GRID = Grid.axial(SHAPE, SPACING_MM, ORIGIN_MM)
+MARKER = (2, 9, 27)
+MARKER_HU = 700
+MARKER_MM = (11.0 + 27 * 0.6, -52.0 + 9 * 0.8, -130.0 + 2 * 2.5)
+
+
+def marked_hu(seed=0):
+    """Noisy lung beside soft tissue, with one bright voxel off every axis of symmetry."""
+    hu = np.full(SHAPE, -850.0)
+    hu[:, 24:] = 40
+    hu = np.rint(hu + np.random.default_rng(seed).normal(0, 20, SHAPE)).astype(np.int16)
+    hu[MARKER] = MARKER_HU
+    return hu
+
+
+def marker_mm(scan):
+    return scan.grid.to_mm(np.unravel_index(scan.hu.argmax(), scan.hu.shape))
+
+
+def decimals(values, places=7):
+    return [f"{value:.{places}f}" for value in values]
+
+
+def make_slices(hu=None, grid=GRID, *, slope=1, intercept=-1024, signed=True, **tags):
+    """One data set for each slice of `hu`. `tags` are set on all of them; a patient has one study unless told."""
+    hu = marked_hu() if hu is None else hu
+    patient = tags.get("PatientID", "P1")
+    study = uid.generate_uid(entropy_srcs=[patient])
+    series, space = uid.generate_uid(), uid.generate_uid()
+    cosines = grid.affine[:3, :3] / grid.spacing_mm
+    slices = []
+    for index, plane in enumerate(hu):
+        dataset = Dataset()
+        dataset.file_meta = FileMetaDataset()
+        dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+        dataset.update(
+            {
+                "SOPClassUID": uid.CTImageStorage,
+                "SOPInstanceUID": uid.generate_uid(),
+                "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
+                "Modality": "CT",
+                "PatientName": "Secret^Name",
+                "PatientID": patient,
+                "PatientBirthDate": "19500102",
+                "PatientSex": "O",
+                "AccessionNumber": "",
+                "StudyID": "1",
+                "StudyDate": "20200101",
+                "StudyTime": "120000",
+                "StudyInstanceUID": study,
+                "SeriesInstanceUID": series,
+                "FrameOfReferenceUID": space,
+                "InstanceNumber": index + 1,
+                "ConvolutionKernel": "LUNG",
+                "SliceThickness": f"{grid.spacing_mm[0]:.4f}",
+                "PixelSpacing": decimals(grid.spacing_mm[1:]),
+                "ImagePositionPatient": decimals(grid.to_mm((index, 0, 0))),
+                "ImageOrientationPatient": decimals([*cosines[:, 2], *cosines[:, 1]]),
+                "SamplesPerPixel": 1,
+                "PhotometricInterpretation": "MONOCHROME2",
+                "Rows": plane.shape[0],
+                "Columns": plane.shape[1],
+                "BitsAllocated": 16,
+                "BitsStored": 16,
+                "HighBit": 15,
+                "PixelRepresentation": int(signed),
+                "RescaleSlope": slope,
+                "RescaleIntercept": intercept,
+                "PixelData": np.rint((plane.astype(float) - intercept) / slope)
+                .astype("<i2" if signed else "<u2")
+                .tobytes(),
+            }
+            | tags
+        )
+        dataset["PixelData"].VR = "OW"
+        slices.append(dataset)
+    return slices
+
+
+def save_slices(slices, folder: Path, name="{:03d}.dcm"):
+    """Returns the files, in the order of `slices`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / name.format(index) for index in range(len(slices))]
+    for dataset, path in zip(slices, paths, strict=True):
+        pydicom.dcmwrite(path, dataset, enforce_file_format=True)
+    return paths
+
+
+def write_series(folder: Path, hu=None, grid=GRID, *, name="{:03d}.dcm", **options):
+    return save_slices(make_slices(hu, grid, **options), folder, name)
+
+
+def as_enhanced(slices):
+    """The slices as one multi-frame file, each frame with its own position and rescale."""
+
+    def groups(source, **sequences):
+        item = Dataset()
+        for sequence, keywords in sequences.items():
+            inner = Dataset()
+            inner.update({keyword: source.get(keyword) for keyword in keywords})
+            setattr(item, sequence, [inner])
+        return item
+
+    shared = {
+        "PlaneOrientationSequence": ["ImageOrientationPatient"],
+        "PixelMeasuresSequence": ["PixelSpacing", "SliceThickness"],
+        "CTReconstructionSequence": ["ConvolutionKernel"],
+    }
+    own = {
+        "PlanePositionSequence": ["ImagePositionPatient"],
+        "PixelValueTransformationSequence": ["RescaleSlope", "RescaleIntercept"],
+    }
+    moved = {keyword for keywords in (shared | own).values() for keyword in keywords}
+    dataset = Dataset()
+    dataset.file_meta = slices[0].file_meta
+    dataset.update({element.keyword: element.value for element in slices[0] if element.keyword not in moved})
+    dataset.SOPClassUID = uid.EnhancedCTImageStorage
+    dataset.NumberOfFrames = len(slices)
+    dataset.SharedFunctionalGroupsSequence = [groups(slices[0], **shared)]
+    dataset.PerFrameFunctionalGroupsSequence = [groups(one, **own) for one in slices]
+    dataset.PixelData = b"".join(one.PixelData for one in slices)
+    return dataset
+
+
+def stored_as(hu, grid, order, flips):
+    """The same voxels at the same places, stored with the axes in `order` and those in `flips` reversed."""
+    array, affine = hu.transpose(order), grid.affine[:, [*order, 3]].copy()
+    for axis in flips:
+        array = np.flip(array, axis)
+        affine[:3, 3] += affine[:3, axis] * (array.shape[axis] - 1)
+        affine[:3, axis] *= -1
+    return np.ascontiguousarray(array), Grid(array.shape, affine)
+
+
+def random_storage(rng, hu=None):
+    """`hu` on a random, perhaps oblique grid, in any of the 48 axis orders and flips. Gives the axial grid too."""
+    from scipy.spatial.transform import Rotation
+
+    affine = np.eye(4)
+    turn = Rotation.from_rotvec(rng.uniform(-20, 20, 3) * rng.integers(2), degrees=True).as_matrix()
+    affine[:3, :3] = turn @ np.diag(rng.uniform(0.4, 3, 3))[::-1]
+    affine[:3, 3] = rng.uniform(-400, 400, 3)
+    axial = Grid(SHAPE, affine)
+    hu = marked_hu() if hu is None else hu
+    return (*stored_as(hu, axial, rng.permutation(3), np.flatnonzero(rng.integers(2, size=3))), axial)
