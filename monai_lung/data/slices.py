@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from monai_lung.ct.grid import Grid
+from monai_lung.ct.reading.hounsfield import as_hu
 from monai_lung.ct.scan import Scan, ScanInfo
 from monai_lung.errors import InputError
 
@@ -16,6 +17,7 @@ MAX_SIDE_PIXELS = 2048
 NOMINAL_THICKNESS_MM = 1.0
 PIXEL_RANGE_MM = (0.05, 5.0)
 HU_RANGE = (-4096, 8192)
+MAX_BLACK_HU = -500
 # Grey levels that JPEG compression alone can add to a flat area or put between the channels of a grey picture.
 JPEG_NOISE = 32
 # A 0/255 mask with more levels than this was resized smoothly; they are not nodules' numbers.
@@ -33,6 +35,8 @@ class SliceFormat:
         low, high = self.window_hu
         if not HU_RANGE[0] <= low < high <= HU_RANGE[1]:
             raise InputError(f"The window is the HU of black, then of white, such as -1000 400; not {low:g} {high:g}.")
+        if low > MAX_BLACK_HU:
+            raise InputError(f"A window from {low:g} HU shows the lungs as plain black. Export with a lung window.")
         if not PIXEL_RANGE_MM[0] <= self.pixel_mm <= PIXEL_RANGE_MM[1]:
             raise InputError(f"The pixel size is in millimetres, such as 0.75; {self.pixel_mm:g} is not that of a CT.")
 
@@ -46,7 +50,7 @@ def read_slice(path: Path, form: SliceFormat) -> Scan:
     low, high = form.window_hu
     hu = np.rint(low + (high - low) * (pixels / np.iinfo(pixels.dtype).max)).astype(np.int16)[None]
     grid = Grid.axial(hu.shape, (NOMINAL_THICKNESS_MM, form.pixel_mm, form.pixel_mm))
-    return Scan.from_stored(hu, grid, ScanInfo(path.stem, path))
+    return Scan.from_stored(as_hu(hu, path), grid, ScanInfo(path.stem, path))
 
 
 def read_slice_mask(path: Path, scan: Scan) -> np.ndarray:

@@ -16,6 +16,7 @@ from monai_lung.nodules.labels import TOUCHING, box_of, split_nodules
 
 # Larger than any mass that one would outline, and smaller than a lung.
 MAX_EXTENT_MM = 160.0
+MIN_WIDTH_MM = 2.0
 # Pieces of one value that lie further apart than this are different nodules.
 MAX_GAP_MM = 20.0
 # More values than this in one connected region are grey levels left by smooth resampling.
@@ -42,6 +43,12 @@ def nodules_in(
         overlaps[i, j] = a.file != b.file and painted(a.box, [(b.box, b.mask)])[a.mask].any()
     count, group_of = connected_components(overlaps, directed=False)
     return [_merge(group + 1, [outlines[i] for i in np.flatnonzero(group_of == group)]) for group in range(count)]
+
+
+def is_speck(nodule: OutlinedNodule, spacing_mm: np.ndarray) -> bool:
+    """Whether it is only a stray pixel or two, such as drawing tools leave beside an outline."""
+    voxels = np.argwhere(nodule.consensus)
+    return not len(voxels) or ((np.ptp(voxels, axis=0) + 1) * spacing_mm)[1:].max() < MIN_WIDTH_MM
 
 
 def _outlines(file: Path, mask: np.ndarray, spacing_mm: np.ndarray, label_values: Sequence[int]) -> list[_Outline]:

@@ -15,7 +15,7 @@ from monai_lung.data.slices import SliceFormat, read_slice, read_slice_mask
 from monai_lung.data.splits import patient_hash
 from monai_lung.errors import InputError
 from monai_lung.workflows.prepare import Job, Prepared, prepare
-from monai_lung.workflows.prepare_masks import nodules_in
+from monai_lung.workflows.prepare_masks import is_speck, nodules_in
 
 
 @dataclass(frozen=True)
@@ -144,6 +144,6 @@ def _load(source: ScanSource, mask_files: Sequence[Path], reading: _Reading) -> 
     scan = read_slice(source.path, reading.slices) if reading.slices else read_scan(source)
     masks = ((file, (read_slice_mask if reading.slices else read_mask)(file, scan)) for file in mask_files)
     nodules = nodules_in(masks, scan.grid.spacing_mm, reading.label_values)
-    sure = [nodule for nodule in nodules if nodule.consensus.any()]
-    doubtful = [nodule for nodule in nodules if not nodule.consensus.any()]
+    sure = [nodule for nodule in nodules if not is_speck(nodule, scan.grid.spacing_mm)]
+    doubtful = [nodule for nodule in nodules if nodule not in sure]
     return LabelledScan(scan, sure, doubtful, reading.all_nodules_labelled)
