@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from monai.config import KeysCollection
@@ -166,7 +166,8 @@ class CropROId(_Regridd):
         else:
             raise InputError(f"{self.around!r} must hold a loaded label or a point (x, y, z), got {marker!r}.")
         if not grid_of(volume).contains(centre_mm):
-            to_scan(volume[:1]).voxel_at(centre_mm)  # raises, and says what is likely wrong with the point
+            # Raises, and says what is likely wrong with the point.
+            to_scan(cast(MetaTensor, volume[:1])).voxel_at(centre_mm)
         return grid_around(grid_of(volume), centre_mm, self.size, self.in_mm)
 
     def _centre_of_label(self, label: MetaTensor, name: str) -> np.ndarray:
