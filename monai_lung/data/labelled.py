@@ -111,7 +111,7 @@ def whole_scan(labelled: LabelledScan) -> Sample:
 def _volumes(
     scan: Scan, box: Box, label: np.ndarray, nodules: Sequence[OutlinedNodule], others: Sequence[OutlinedNodule]
 ) -> dict[str, np.ndarray]:
-    other_nodules = painted(box, [(other.box, other.outlines.any(axis=0)) for other in others])
+    other_nodules = painted(box, [(other.box, other.outlines.max(axis=0)) for other in others])
     other_nodules[label > 0] = 0
     return {
         "image": scan.hu[box],

@@ -126,6 +126,6 @@ def cluster_annotations(series: LidcSeries) -> list[list[Annotation]]:
         tolerance *= TOLERANCE_SHRINK
         if np.bincount(group_of).max() <= READERS_PER_SCAN or tolerance < MIN_TOLERANCE_VOXELS:
             break
-    groups = [np.flatnonzero(group_of == group) for group in range(count)]
+    groups = [np.flatnonzero(group_of == group).tolist() for group in range(count)]
     groups.sort(key=lambda members: np.mean([voxels[member][:, 0].mean() for member in members]))
     return [[series.annotations[member] for member in members] for members in groups]

@@ -123,7 +123,8 @@ def match_masks(cases: Sequence[Case], masks: Iterable[MaskFile], by_folder: boo
 
     With `by_folder`, a mask whose name fits no scan goes to the only scan in the folder of the same name.
     """
-    own, other = defaultdict(list), defaultdict(list)
+    own: dict[str, list[Case]] = defaultdict(list)
+    other: dict[str, list[Case]] = defaultdict(list)
     for case in cases:
         for index, names in ((own, case.own_names), (other, case.other_names)):
             for name in names:

@@ -35,7 +35,8 @@ def pseudonym(patient: str) -> str:
     """What a data set calls a patient. LIDC-IDRI's ids are public and stay, so that bundles recognise them."""
     if lidc := LIDC_PATIENT.search(patient):
         return lidc[0].upper()
-    return f"patient-{patient_hash(unicodedata.normalize('NFC', patient).casefold())}"
+    spelling = " ".join(unicodedata.normalize("NFKC", patient).casefold().split())
+    return f"patient-{patient_hash(spelling)}"
 
 
 def split_of(patient: str) -> str:

@@ -19,6 +19,7 @@ def test_other_patients_split_eight_to_one_to_one():
 
 def test_pseudonyms_ignore_spelling_and_keep_public_ids():
     assert pseudonym("Müller") == pseudonym("MU\u0308LLER") != pseudonym("Muller")
+    assert pseudonym("case  7") == pseudonym("Case\u00a07")
     assert pseudonym("scans/lidc-idri-0007_n0") == "LIDC-IDRI-0007"
 
 
