@@ -6,10 +6,20 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+from monai_lung.errors import InputError
 
 _STDERR = 2
 _DAMAGE = re.compile(r"corrupt JPEG|premature end|uncompress failed|not read completely", re.IGNORECASE)
 _one_at_a_time = threading.Lock()
+
+
+def itk_name(path: Path) -> str:
+    """The path for SimpleITK, which aborts the process on a name that is not UTF-8, as old zip files leave them."""
+    if re.search(r"[\ud800-\udfff]", str(path)):
+        raise InputError(f"The path {str(path)!a} is not UTF-8 text. Rename the file or folder with the odd letters.")
+    return str(path)
 
 
 @contextmanager

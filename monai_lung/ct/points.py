@@ -25,8 +25,7 @@ def points_for(path: Path, scan_ids: Sequence[str]) -> dict[str, list[Point]]:
     # Ids differ by more than letter case, so ignoring it cannot confuse two scans.
     ids = {scan_id.casefold(): scan_id for scan_id in scan_ids}
     named = {
-        name: ids.get(name.casefold()) or ids.get(safe_name(without_extension(name)).casefold())
-        for name in {_scan_name(row) for row in rows}
+        name: ids.get(name.casefold()) or ids.get(_as_id(name).casefold()) for name in {_scan_name(row) for row in rows}
     }
     points: dict[str, list[Point]] = {}
     for row in rows:
@@ -39,6 +38,10 @@ def points_for(path: Path, scan_ids: Sequence[str]) -> dict[str, list[Point]]:
             f"its SeriesInstanceUID or else its file name, here {', '.join(scan_ids[:3])}."
         )
     return points
+
+
+def _as_id(name: str) -> str:
+    return safe_name(without_extension(name.replace("\N{NO-BREAK SPACE}", " ")))
 
 
 def _scan_name(row: Row) -> str:

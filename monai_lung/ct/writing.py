@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_lung.ct.grid import Grid
-from monai_lung.ct.itk import checked_itk
+from monai_lung.ct.itk import checked_itk, itk_name
 from monai_lung.files import written_whole
 
 # Formats of two files (.mhd, .nhdr) cannot be renamed into place in one step.
@@ -28,6 +28,6 @@ def write_volume(path: Path, array: np.ndarray, grid: Grid) -> None:
         temporary.touch()  # Python names the cause when a folder cannot be written to
         try:
             with checked_itk():
-                sitk.WriteImage(image, str(temporary), useCompression=True)
+                sitk.WriteImage(image, itk_name(temporary), useCompression=True)
         except RuntimeError as error:
             raise OSError(f"{path} could not be written. Is the disk full?") from error

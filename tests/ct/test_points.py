@@ -81,7 +81,7 @@ def test_rows_for_other_scans_are_ignored(table):
 
 
 def test_a_scan_may_be_named_by_its_file(table):
-    assert points_for(table(HEADER + "Cafe\u0301.nii.gz,1,2,3"), ["café"]) == {"café": [(1, 2, 3)]}
+    assert points_for(table(HEADER + "Cafe\u0301\xa02.nii.gz,1,2,3"), ["café 2"]) == {"café 2": [(1, 2, 3)]}
 
 
 def test_cells_stay_text(table):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monai_lung.ct.itk import checked_itk
+from monai_lung.ct.itk import checked_itk, itk_name
 from monai_lung.ct.reading.dicom_headers import DicomImage, quiet_pydicom
 from monai_lung.ct.reading.dicom_stack import Stack
 from monai_lung.ct.scan import AIR_HU
@@ -72,7 +72,7 @@ def _decode(image: DicomImage) -> np.ndarray:
         else:
             stored = _read_compressed(image)
         return stored.reshape(len(image.frames), *image.shape)
-    except (ImportError, MemoryError):
+    except (InputError, ImportError, MemoryError):
         raise
     except Exception as error:  # the libraries raise a dozen types for a damaged file
         raise InputError(
@@ -109,7 +109,7 @@ def _read_compressed(image: DicomImage) -> np.ndarray:
     if image.path.read_bytes().rfind(_END_OF_FRAGMENTS) < image.storage.offset:
         raise EOFError
     with checked_itk():
-        values = sitk.GetArrayFromImage(sitk.ReadImage(str(image.path), imageIO="GDCMImageIO"))
+        values = sitk.GetArrayFromImage(sitk.ReadImage(itk_name(image.path), imageIO="GDCMImageIO"))
     # ITK applies the first frame's rescale to every frame.
     first = image.frames[0]
     if first.slope == 1 and first.intercept.is_integer():

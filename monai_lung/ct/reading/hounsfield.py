@@ -32,7 +32,10 @@ def as_hu(values: np.ndarray, path: Path) -> np.ndarray:
 def _why_not_hu(sample: np.ndarray) -> str | None:
     """Judge by what must hold for any part of a chest, since a small crop may be nearly all lung or all tissue."""
     lung_shifted_down = sample[(sample > -1950) & (sample < -1550)]
-    if lung_shifted_down.size > max(0.002 * sample.size, np.sum(sample > -200)) and np.ptp(lung_shifted_down) > 100:
+    if (
+        lung_shifted_down.size > max(0.002 * sample.size, int(np.sum(sample > -200)))
+        and np.ptp(lung_shifted_down) > 100
+    ):
         return "as if 1024 had been subtracted twice"
     values = sample[sample > PADDING_UP_TO_HU]
     if not values.size:

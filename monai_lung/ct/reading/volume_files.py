@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from monai_lung.ct.grid import Grid
-from monai_lung.ct.itk import checked_itk
+from monai_lung.ct.itk import checked_itk, itk_name
 from monai_lung.ct.reading.limits import check_grid, check_size
 from monai_lung.ct.reading.names import NIFTI_SUFFIXES, NRRD_SUFFIXES, has_suffix
 from monai_lung.errors import InputError
@@ -124,7 +124,7 @@ def _itk_reader(path: Path) -> Any:
 
     reader = sitk.ImageFileReader()
     reader.SetImageIO("NrrdImageIO" if has_suffix(path, NRRD_SUFFIXES) else "MetaImageIO")
-    reader.SetFileName(str(path))
+    reader.SetFileName(itk_name(path))
     with checked_itk():
         reader.ReadImageInformation()
     return reader

@@ -1,5 +1,7 @@
+import os
 import pickle
 import shutil
+import sys
 
 import numpy as np
 import pydicom
@@ -150,3 +152,17 @@ def test_inputs_that_hold_no_scan(tmp_path):
         read_scan(tmp_path)
     with pytest.raises(InputError, match=r"scan\.zip is not a CT scan in a known format"):
         read_scan(tmp_path / "scan.zip")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_folder_name_that_is_not_utf8_does_not_abort_the_process(tmp_path):
+    slices = make_slices()
+    slices[0].compress(uid.RLELossless)
+    save_slices(slices, tmp_path / "plain")
+    write_ct(tmp_path / "plain" / "ct.mha")
+    folder = (tmp_path / "plain").rename(tmp_path / os.fsdecode(b"M\xfcller"))
+    for name in ("000.dcm", "ct.mha"):
+        with pytest.raises(InputError, match="not UTF-8"):
+            read_scan(folder / name)
+    with pytest.raises(InputError, match="not UTF-8"):
+        write_ct(folder / "result.nii")
