@@ -13,6 +13,8 @@ from monai_lung.ct.window import LUNG_WINDOW_HU
 
 NEIGHBOUR_MM = 1.5
 NEARNESS_MM = 10.0
+WIDER = 2.25  # from one first field to the next
+WIDEST_SCALE_MM = 72.0  # a wider view is shown as a scale model of this size, since few training nodules are larger
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,9 @@ class OutlineSettings:
     """How a network was trained to see nodules, and how its answer is read."""
 
     window_hu: tuple[float, float] = LUNG_WINDOW_HU
-    view_px: int = 48
-    first_field_mm: float = 40.0  # the view's side while the nodule's size is unknown
-    field_margin_mm: float = 16.0
+    view_px: int = 40
+    first_field_mm: float = 32.0  # the view's side while the nodule's size is unknown
+    field_margin_mm: float = 13.0
     field_per_width: float = 1.5
     threshold: float = 0.5
     flips: bool = True  # average the last pass over mirrored views
@@ -68,5 +70,5 @@ def shown_slices(index: int, point_slice: int, slice_mm: float) -> list[int]:
 
 def assemble_view(windowed: np.ndarray, offsets_mm: np.ndarray, height_mm: float) -> np.ndarray:
     """Join the three windowed slices with each pixel's nearness to the point, `height_mm` away from the first."""
-    distance_mm = np.sqrt((offsets_mm**2).sum(axis=0) + height_mm**2)
+    distance_mm = np.sqrt((offsets_mm**2).sum(axis=0) + height_mm**2) * min(WIDEST_SCALE_MM / np.ptp(offsets_mm), 1)
     return np.concatenate([windowed, np.exp(-distance_mm / NEARNESS_MM)[None]], dtype=np.float32)

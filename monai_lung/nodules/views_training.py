@@ -8,14 +8,22 @@ from scipy import ndimage
 from monai_lung.ct.grid import Box
 from monai_lung.ct.window import apply_window
 from monai_lung.nodules.labels import box_around, centre_and_width, corner_of
-from monai_lung.nodules.views import OutlineSettings, assemble_view, random_turn, sample, shown_slices, view_offsets_mm
+from monai_lung.nodules.views import (
+    WIDER,
+    OutlineSettings,
+    assemble_view,
+    random_turn,
+    sample,
+    shown_slices,
+    view_offsets_mm,
+)
 
 SURROUNDINGS_MM = 45.0
 BEYOND_END_MM = 3.0
 LUNG_BELOW_HU = -600
 
 # Shares of the views: around a first, rough point; around a point with no nodule; moved to other surroundings.
-ROUGH_SHARE = 0.25
+ROUGH_SHARE = 0.28
 NOTHING_SHARE = 0.03
 MOVED_SHARE = 0.14
 BEYOND_END_SHARE_OF_MOVED = 0.65
@@ -97,15 +105,16 @@ def random_view(
 def _random_framing(
     nodule: TrainingNodule, settings: OutlineSettings, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """A point and a field as the outlining passes meet them. The field is jittered so that it does not tell the size."""
+    """A point and a field as the outlining passes meet them. Jitter keeps the field from telling the size."""
     field_mm = settings.field_mm(nodule.width_mm)
     if rng.random() < ROUGH_SHARE:
         point = rng.choice(nodule.voxels)
-        field_mm = settings.first_field_mm if rng.random() < 0.6 else field_mm
+        first_mm = settings.first_field_mm
+        field_mm = rng.choice((first_mm, WIDER * first_mm, field_mm), p=(0.5, 0.25, 0.25))
     else:
         wanted = nodule.centre + rng.normal(0, 0.4 + 0.06 * nodule.width_mm, 3) / nodule.spacing_mm
         point = nodule.voxels[(((nodule.voxels - wanted) * nodule.spacing_mm) ** 2).sum(axis=1).argmin()]
-    return point + np.array([0, *rng.uniform(-0.7, 0.7, 2)]), field_mm * np.exp(rng.normal(0, 0.15))
+    return point + np.array([0, *rng.uniform(-0.7, 0.7, 2)]), field_mm * np.exp(rng.normal(0, 0.18))
 
 
 def _moved(
