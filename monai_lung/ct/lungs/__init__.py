@@ -1,13 +1,15 @@
-"""The right and left lung, from thresholds and morphology."""
+"""The right and left lung, found by rules in HU and millimetres, with no trained model."""
 
 import numpy as np
-from scipy import ndimage
 
-from monai_lung.ct.lungs.morphology import close
+from monai_lung.ct.lungs.aerated import sort_air
+from monai_lung.ct.lungs.coarse import Coarse
+from monai_lung.ct.lungs.dense import complete_lung
+from monai_lung.ct.lungs.sides import LEFT, RIGHT, split_sides
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 
-RIGHT, LEFT = 1, 2
+__all__ = ["LEFT", "RIGHT", "NoLungsError", "segment_lungs"]
 
 
 class NoLungsError(InputError):
@@ -15,18 +17,22 @@ class NoLungsError(InputError):
 
 
 def segment_lungs(scan: Scan) -> np.ndarray:
-    """An axial uint8 mask on `scan.grid`: 1 is the patient's right lung and 2 the left."""
-    factors = np.maximum(np.rint(2 / scan.grid.spacing_mm), 1).astype(int)
-    air = scan.hu[:: factors[0], :: factors[1], :: factors[2]] < -500
-    spacing_mm = scan.grid.spacing_mm * factors
-    parts, _ = ndimage.label(air)
-    volumes_ml = np.bincount(parts.ravel()) * spacing_mm.prod() / 1000
-    volumes_ml[[0, *np.unique(parts[:, [0, -1]]), *np.unique(parts[:, :, [0, -1]])]] = 0
-    lungs = (volumes_ml > max(20, volumes_ml.max() / 5))[parts]
-    if not lungs.any():
-        raise NoLungsError(f"No lungs were found in {scan.info.path or 'the scan'}. Give a CT of the chest.")
-    right = np.arange(air.shape[2]) < np.nonzero(~air)[2].mean()
-    mask = np.zeros(air.shape, np.uint8)
-    mask[close(lungs & right, 12, spacing_mm)] = RIGHT
-    mask[close(lungs & ~right, 12, spacing_mm)] = LEFT
-    return mask[np.ix_(*(np.arange(size) // factor for size, factor in zip(scan.hu.shape, factors, strict=True)))]
+    """An axial uint8 mask on `scan.grid`: 1 is the patient's right lung and 2 the left.
+
+    Vessels, nodules and dense tissue within a lung are kept; the trachea, bowel gas, table and room are not.
+    """
+    coarse = Coarse.of(scan)
+    air = sort_air(coarse)
+    if not air.lung.any():
+        raise NoLungsError(
+            f"No lungs were found in {scan.info.path or 'the scan'}. It shows another part of the body, or too little "
+            "of the chest to recognise a lung. Give a CT of the chest."
+        )
+    sides = split_sides(air, coarse)
+    mask = np.zeros(scan.hu.shape, np.uint8)
+    for side, opposite in ((RIGHT, LEFT), (LEFT, RIGHT)):
+        if (aerated := sides == side).any():
+            foreign = (sides == opposite) | air.padding
+            lung = complete_lung(aerated, air.other_spaces, coarse) & ~foreign
+            coarse.refine(lung, ((air.other_spaces > 0) | foreign) & ~lung, scan.hu, mask, side)
+    return mask

@@ -1,14 +1,18 @@
 """Morphology in millimetres. SciPy's own is many times slower for balls of these sizes."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from scipy import ndimage
 
 from monai_lung.ct.grid import Box
 
+VOXEL = np.ones(3)  # the spacing to give for a radius in voxels
 _BEYOND = 127  # squared distances are scaled to stay below this, so that two of them add up within a byte
 
 
 def dilate(mask: np.ndarray, radius_mm: float, spacing_mm: np.ndarray) -> np.ndarray:
-    """Dilation by a ball, as a distance transform taken one axis at a time. An infinite spacing skips an axis."""
+    """Dilation by a ball, as a distance transform taken one axis at a time."""
     squared = (~mask).view(np.uint8) * np.uint8(_BEYOND)
     for axis, step_mm in enumerate(spacing_mm):
         source, squared = squared, squared.copy()
@@ -26,10 +30,11 @@ def erode(mask: np.ndarray, radius_mm: float, spacing_mm: np.ndarray) -> np.ndar
 
 
 def close(mask: np.ndarray, radius_mm: float, spacing_mm: np.ndarray) -> np.ndarray:
-    """Fill what a ball rolling around the mask cannot reach. The ball may leave the array in plane."""
-    rows, columns = np.ceil(radius_mm / spacing_mm[1:]).astype(int)
-    padded = np.pad(mask, ((0, 0), (rows, rows), (columns, columns)))
-    return erode(dilate(padded, radius_mm, spacing_mm), radius_mm, spacing_mm)[:, rows:-rows, columns:-columns]
+    """Fill what a ball rolling around the mask cannot reach. A mask is taken to go on past an end slice it is in."""
+    margins = np.ceil(radius_mm / spacing_mm).astype(int).repeat(2).reshape(3, 2)
+    margins[0] *= ~mask[[0, -1]].any(axis=(1, 2))
+    inner = tuple(slice(before, before + size) for (before, _), size in zip(margins, mask.shape, strict=True))
+    return erode(dilate(np.pad(mask, margins), radius_mm, spacing_mm), radius_mm, spacing_mm)[inner]
 
 
 def bounding_box(mask: np.ndarray, margin: int = 0) -> Box:
@@ -38,7 +43,26 @@ def bounding_box(mask: np.ndarray, margin: int = 0) -> Box:
     return tuple(slice(max(span[0] - margin, 0), span[-1] + 1 + margin) for span in spans)
 
 
-def flood(markers: np.ndarray, hu: np.ndarray, levels_hu: np.ndarray) -> np.ndarray:
+def darkest_neighbour(hu: np.ndarray) -> np.ndarray:
+    """The minimum over 3 x 3 x 3 voxels."""
+    for axis in range(3):
+        source, hu = hu.swapaxes(0, axis), hu.copy()
+        darkest = hu.swapaxes(0, axis)
+        np.minimum(darkest[1:], source[:-1], out=darkest[1:])
+        np.minimum(darkest[:-1], source[1:], out=darkest[:-1])
+    return hu
+
+
+def numbered_parts(mask: np.ndarray, fewest_voxels: float) -> np.ndarray:
+    """Connected parts, numbered from 1, without the small ones."""
+    parts, count = ndimage.label(mask)
+    found = parts[mask]
+    kept = np.bincount(found, minlength=count + 1) >= max(fewest_voxels, 1)
+    parts[mask] = (np.cumsum(kept) * kept)[found]
+    return parts
+
+
+def flood(markers: np.ndarray, hu: np.ndarray, levels_hu: Sequence[int]) -> np.ndarray:
     """A watershed: labels spread through the voxels below each level in turn, so that they meet on thin walls."""
     labels = np.pad(markers, 1)
     height = np.pad(hu, 1, constant_values=levels_hu[-1]).ravel()

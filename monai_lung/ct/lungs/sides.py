@@ -1,0 +1,78 @@
+"""Which lung is the right and which the left."""
+
+import numpy as np
+from scipy import ndimage
+
+from monai_lung.ct.lungs.aerated import FLOOD_LEVELS_HU, SMALLEST_CORE_ML, Air
+from monai_lung.ct.lungs.coarse import BONE_ABOVE_HU, Coarse
+from monai_lung.ct.lungs.morphology import VOXEL, bounding_box, erode, flood, numbered_parts
+
+RIGHT, LEFT = 1, 2
+
+MEDIASTINUM_REACH_MM = 30.0
+BRIDGING_ML = 1.0
+MOST_EROSIONS = 8
+ONE_LUNG_BELOW_SHARE = 0.05
+EDGE_COLUMNS = 5
+
+
+def split_sides(air: Air, coarse: Coarse) -> np.ndarray:
+    """The aerated lung as RIGHT and LEFT.
+
+    Each core of air takes the side it reaches far into, so a lung that bulges across the midline stays whole. A
+    core that reaches far into both is worn down until it parts. The sides then spread and meet on the wall between.
+    """
+    box = bounding_box(air.lung)
+    lung = air.lung[box]
+    left_of_midline_mm = _left_of_midline_mm(air, coarse, box[0])[box]
+    markers = np.zeros(lung.shape, np.uint8)
+    undecided = air.cores[box] & lung
+    for erosions in range(MOST_EROSIONS + 1):
+        parts = numbered_parts(undecided, SMALLEST_CORE_ML / coarse.voxel_ml)
+        inside = parts > 0
+        owners, offset_mm = parts[inside], left_of_midline_mm[inside]
+        right, left = (np.bincount(owners, sign * offset_mm > MEDIASTINUM_REACH_MM, minlength=1) for sign in (-1, 1))
+        bridging = (np.minimum(right, left) * coarse.voxel_ml > BRIDGING_ML) & (erosions < MOST_EROSIONS)
+        markers[inside] = np.select([bridging, right > left, left > right], [0, RIGHT, LEFT])[owners]
+        if not bridging.any():
+            break
+        undecided = erode(bridging[parts], 1, VOXEL)
+    reached = flood(markers, np.where(lung, coarse.hu[box], np.int16(0)), FLOOD_LEVELS_HU)
+    sides = np.zeros(air.lung.shape, np.uint8)
+    sides[box] = reached
+    islands = lung & (reached == 0)
+    sides[box][islands] = np.where(left_of_midline_mm[islands] < 0, RIGHT, LEFT)
+    return sides
+
+
+def _left_of_midline_mm(air: Air, coarse: Coarse, slices: slice) -> np.ndarray:
+    """Each voxel's x from the spine and mediastinum: the sagittal plane that holds most bone and most tissue.
+
+    The middle of the image would not do, as a field of view may be centred on one lung.
+    """
+    steps_mm = coarse.grid.affine[0, :3]
+    along = (
+        np.arange(size, dtype=np.float32) * float(step) for size, step in zip(air.body.shape, steps_mm, strict=True)
+    )
+    x_mm = sum(np.ix_(*along))
+    x_mm -= x_mm.min()
+    body = air.body[slices]
+    planes = np.rint(x_mm[slices][body]).astype(int)
+    bone, tissue = (
+        ndimage.gaussian_filter1d(
+            np.bincount(planes, weights, minlength=1).astype(float), MEDIASTINUM_REACH_MM / 2, mode="constant"
+        )
+        for weights in (coarse.hu[slices][body] > BONE_ABOVE_HU, None)
+    )
+    offset_mm = x_mm - float(np.argmax((bone + 1) * tissue))
+
+    # A field that ends short of the spine shows room, chest wall and a cut lung, and that wall is no midline.
+    on_left = np.mean(offset_mm[air.lung] > 0)
+    if min(on_left, 1 - on_left) < ONE_LUNG_BELOW_SHARE:
+        seen = np.flatnonzero(~air.padding.all(axis=0))
+        edges = seen[:EDGE_COLUMNS], seen[-EDGE_COLUMNS:]
+        behind_wall, behind_lung = edges if on_left > 0.5 else edges[::-1]
+        room = air.other_spaces[slices][..., behind_wall] > 0
+        if room.sum() > (body | air.lung[slices])[..., behind_wall].sum() * 3 and air.lung[..., behind_lung].any():
+            return x_mm - x_mm.max() if on_left > 0.5 else x_mm
+    return offset_mm
