@@ -1,7 +1,7 @@
 """What the bundles' configs put around MONAI's trainer and evaluator. Nothing here knows the network."""
 
 from monai_lung.engines.batches import TrainingInferer, batch_of_one, has_fast_bfloat16, volume_batch
-from monai_lung.engines.config import check_config
+from monai_lung.engines.config import check_config, run_configs
 from monai_lung.engines.scans import CheckPointsd, UsableScans, scan_items
 from monai_lung.engines.training_run import TrainingRun
 from monai_lung.engines.weights import trained_network
@@ -14,6 +14,7 @@ __all__ = [
     "batch_of_one",
     "check_config",
     "has_fast_bfloat16",
+    "run_configs",
     "scan_items",
     "trained_network",
     "volume_batch",

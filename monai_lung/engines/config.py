@@ -74,6 +74,27 @@ def recipe_of(config: Config) -> Config:
     return {key: value for key, value in leaves(kept) if "#handlers#" not in key}
 
 
+def model_definition(config: Config) -> Config:
+    """What inference shares with training, as literals that need no MONAI to read."""
+    parser = ConfigParser(deepcopy(config))
+    network = {key: parser.get_parsed_content(f"network_def#{key}") for key in config["network_def"]}
+    return {"network_def": network, "settings": parser.get_parsed_content("settings")}
+
+
+def run_configs(bundle: Path, names: list[str], **overrides: Any) -> None:
+    """`python -m monai.bundle run` from Python, for configs such as ["train", "evaluate"]. Raises `InputError`."""
+    files = [str(BundleFolder(bundle).configs / f"{name}.json") for name in names]
+    paths = {key: str(value.resolve()) for key, value in overrides.items() if isinstance(value, Path)}
+    try:
+        workflow = ConfigWorkflow(files, **{"bundle_root": str(bundle.resolve()), **overrides, **paths})
+        workflow.initialize()
+        workflow.run()
+    except RuntimeError as error:
+        if cause := input_error_in(error):
+            raise InputError(str(cause)) from None
+        raise
+
+
 def check_config(files: list[str]) -> None:
     """Refuse mistyped overrides, and have the command line end an `InputError` with its message alone.
 
@@ -85,13 +106,12 @@ def check_config(files: list[str]) -> None:
     parser = workflow.parser
     for key, value in list(leaves(parser.get())):
         if isinstance(value, str) and value in JSON_WORDS:
-            parser[key] = JSON_WORDS[value]
-        elif key in PATH_IDS and value is not None:
-            if isinstance(value, bool | tuple):
-                raise InputError(f"--{key} needs one path, not {value}. Write a path with a comma as ./a,b.")
-            parser[key] = str(Path(str(value)).expanduser()) if str(value).startswith("~") else str(value)
-    _check_bundle_root(parser["bundle_root"], workflow.config_root_path)
+            parser[key] = value = JSON_WORDS[value]
+        if key in PATH_IDS and value is not None:
+            parser[key] = _as_path(key, value)
     bundle = BundleFolder(Path(parser.get_parsed_content("bundle_root")))
+    if not (bundle.configs.is_dir() and bundle.configs.samefile(workflow.config_root_path)):
+        _check_foreign_configs(parser, bundle, workflow.config_root_path, loads_weights=files != ["train"])
     _check_ids(parser.get(), [bundle.config(name) for name in files])
     for key in COUNT_IDS:
         if key in parser and (type(count := parser.get_parsed_content(key)) is not int or count < 1):
@@ -99,11 +119,24 @@ def check_config(files: list[str]) -> None:
     parser.parse(reset=True)
 
 
-def _check_bundle_root(bundle_root: str, configs: Path) -> None:
-    if bundle_root == "." and configs.name == "configs" and not configs.parent.samefile("."):
-        raise InputError(
-            f"The config is not in the current folder's bundle. Add --bundle_root {configs.parent.resolve()}"
-        )
+def _as_path(key: str, value: Any) -> str:
+    # The command line reads a,b as a pair and 2024 as a number, and MONAI turns # into ::.
+    if type(value) not in (str, int) and not isinstance(value, Path):
+        raise InputError(f"--{key} needs one path, but was read as {value!r}. Begin a relative path with ./")
+    path = str(value)
+    if "::" in path and not path.startswith(("$", "@")):
+        raise InputError(f"MONAI cannot take a path that holds # or ::, as --{key} does. Rename it or use a link.")
+    return str(Path(path).expanduser()) if path.startswith("~") else path
+
+
+def _check_foreign_configs(parser: ConfigParser, bundle: BundleFolder, configs: Path, loads_weights: bool) -> None:
+    """One bundle's configs must not quietly run another's weights."""
+    if bundle.root == Path() and configs.name == "configs":
+        raise InputError(f"The config is not the current folder's. Add --bundle_root {configs.parent.resolve()}")
+    if loads_weights and configs.name == "configs":
+        own, given = bundle.config("inference"), model_definition(running_config())
+        if any(own[key] != value for key, value in given.items()):
+            raise InputError(f"{bundle.root} was trained with other settings. Use the configs in {bundle.configs}")
 
 
 def _check_ids(config: Config, own_configs: list[Config]) -> None:
@@ -111,7 +144,7 @@ def _check_ids(config: Config, own_configs: list[Config]) -> None:
     known = {*ENTRY_IDS, *DEFAULT_MLFLOW_SETTINGS["configs"]}
     for own in own_configs:
         known |= set(_ids(own))
-    used = {name.replace("::", "#") for name in ReferenceResolver.find_refs_in_config(str(f"${config}"), "")}
+    used = {name.replace("::", "#") for name in ReferenceResolver.match_refs_pattern(f"${config}")}
     for key in _ids(config):
         if key not in known and not any(name == key or name.startswith(f"{key}#") for name in used):
             guesses = get_close_matches(key, known, n=1)
@@ -140,6 +173,8 @@ def input_error_in(error: BaseException | None) -> InputError | None:
 def _print_input_error(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
     if cause := input_error_in(error):
         print(f"error: {cause}", file=sys.stderr)
+    elif str(error).startswith("Failed to instantiate") and isinstance(error.__cause__, TypeError | ValueError):
+        print(f"error: {str(error).partition(' with keywords')[0]}: {error.__cause__}", file=sys.stderr)
     elif isinstance(error, KeyboardInterrupt):
         print("Interrupted.", file=sys.stderr)
     else:

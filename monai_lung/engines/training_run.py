@@ -5,19 +5,17 @@ import logging
 import shutil
 import time
 import uuid
-from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
-from monai.bundle import ConfigParser
 from monai.engines import SupervisedTrainer
 
 from monai_lung.bundle_folder import BundleFolder, write_json
 from monai_lung.data.datalist import Datalist
-from monai_lung.engines.config import Config, portable, recipe_of, running_config
+from monai_lung.engines.config import Config, model_definition, portable, recipe_of, running_config
 from monai_lung.engines.export import export_onnx
 from monai_lung.engines.weights import load_tensors, load_weights, save_tensors, weights_of
 from monai_lung.errors import InputError
@@ -137,7 +135,6 @@ class TrainingRun:
         if self.starting_weights:
             load_weights(trainer.network, self.starting_weights)
         self.save(trainer)
-        self.output.weights.unlink(missing_ok=True)  # left by an attempt that never finished an epoch
 
     def _restore(self, trainer: SupervisedTrainer, checkpoint: dict[str, Any]) -> None:
         self.progress = Progress(**checkpoint["progress"])
@@ -184,7 +181,7 @@ class TrainingRun:
             for leftover in folder.glob(".partial-*"):
                 leftover.unlink()
         inference = self.source.config("inference")
-        inference |= _model_definition(self.config)
+        inference |= model_definition(self.config)
         metadata = self.source.config("metadata")
         version = f"{metadata['version'].partition('+')[0]}+run.{self.progress.key[:8]}"
         metadata |= {"version": version, "changelog": {version: "Trained with configs/train.json"}}
@@ -210,13 +207,6 @@ def _weights_at(path: Path) -> Path:
     if not weights.is_file():
         raise InputError(f"There are no weights to start from at {weights}.")
     return weights
-
-
-def _model_definition(config: Config) -> Config:
-    """The run's own values of what inference shares with training, as literals that need no MONAI to read."""
-    parser = ConfigParser(deepcopy(config))
-    network = {key: parser.get_parsed_content(f"network_def#{key}") for key in config["network_def"]}
-    return {"network_def": network, "settings": parser.get_parsed_content("settings")}
 
 
 def _changes(old: Config, new: Config) -> list[str]:

@@ -1,6 +1,7 @@
 """Ignite handlers for the bundles' trainers and evaluators."""
 
 from monai_lung.handlers.epochs import BestModelSelector, EpochSeeder, LossProgress, RunCheckpointer
+from monai_lung.handlers.evaluation import EvaluationReport
 from monai_lung.handlers.masks import MaskSaver
 from monai_lung.handlers.overlays import OverlayPicture
 from monai_lung.handlers.tracking import MLflowTracker
@@ -8,6 +9,7 @@ from monai_lung.handlers.tracking import MLflowTracker
 __all__ = [
     "BestModelSelector",
     "EpochSeeder",
+    "EvaluationReport",
     "LossProgress",
     "MLflowTracker",
     "MaskSaver",

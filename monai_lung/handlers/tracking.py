@@ -1,4 +1,4 @@
-"""Recording a training run in MLflow."""
+"""Recording training runs and evaluations in MLflow."""
 
 import logging
 import os
@@ -9,7 +9,9 @@ from ignite.engine import Events
 from monai.engines import SupervisedTrainer
 from monai.utils import path_to_sqlite_uri
 
+from monai_lung.bundle_folder import read_json
 from monai_lung.engines import TrainingRun
+from monai_lung.engines.config import leaves
 from monai_lung.errors import InputError
 from monai_lung.files import written_whole
 from monai_lung.handlers.overlays import OverlayPicture
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+LOCAL = "local"  # as a tracking URI: the output folder, whatever MLFLOW_TRACKING_URI says
 RUN_KEY_TAG = "monai_lung.run_key"
 
 
@@ -32,7 +35,7 @@ def open_experiment(folder: Path, tracking_uri: str | None, name: str) -> tuple[
 
     set_telemetry_client()  # MONAI may have imported MLflow, and started its telemetry, before the line above
     uri, artifacts = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"), None
-    if not uri:
+    if not uri or uri == LOCAL:
         database = folder.resolve() / "mlflow.db"
         if not database.exists():
             # Making the tables takes seconds, and MLflow cannot open a database left half made.
@@ -46,6 +49,19 @@ def open_experiment(folder: Path, tracking_uri: str | None, name: str) -> tuple[
         return client, experiment.experiment_id if experiment else client.create_experiment(name, artifacts)
     except MlflowException as error:
         raise InputError(f"MLflow cannot be used; check --tracking_uri or MLFLOW_TRACKING_URI. {error}") from error
+
+
+def log_evaluation(summary_file: Path, tracking_uri: str | None, experiment_name: str, run_name: str) -> None:
+    """The summary only: the table of nodules names patients."""
+    client, experiment = open_experiment(summary_file.parent, tracking_uri, experiment_name)
+    from mlflow.entities import Metric, Param
+
+    summary = read_json(summary_file)
+    run = client.create_run(experiment, run_name=run_name).info
+    metrics = [Metric(name, figure["value"], run.start_time, 0) for name, figure in summary.pop("figures").items()]
+    client.log_batch(run.run_id, metrics, [Param(key.replace("#", "."), str(value)) for key, value in leaves(summary)])
+    client.log_artifact(run.run_id, str(summary_file))
+    client.set_terminated(run.run_id)
 
 
 class MLflowTracker:
@@ -71,7 +87,7 @@ class MLflowTracker:
 
     def attach(self, trainer: SupervisedTrainer) -> None:
         trainer.add_event_handler(Events.STARTED, self._open)
-        trainer.add_event_handler(Events.EPOCH_COMPLETED, self._log_new_epochs)
+        trainer.add_event_handler(Events.EPOCH_COMPLETED, self._after_epoch)
         trainer.add_event_handler(Events.COMPLETED, self._close)
         trainer.add_event_handler(Events.EXCEPTION_RAISED, self._fail)
 
@@ -100,6 +116,12 @@ class MLflowTracker:
         }
         self._log_new_epochs()
 
+    def _after_epoch(self) -> None:
+        try:
+            self._log_new_epochs()
+        except Exception as error:  # a server that is briefly away must not cost a night's training
+            logger.warning(f"MLflow did not take this epoch; it will be sent again with the next. {error}")
+
     def _log_new_epochs(self) -> None:
         from mlflow.entities import Metric
 
@@ -115,6 +137,7 @@ class MLflowTracker:
             self._client.log_image(self._run_id, picture, f"overlays/epoch_{self.run.progress.epoch:04d}.png")
 
     def _close(self) -> None:
+        self._log_new_epochs()
         progress = self.run.progress
         self._client.set_tag(self._run_id, "best_epoch", progress.best_epoch)
         self._client.set_tag(self._run_id, "best_score", progress.best_score)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from monai.transforms import Transform
+from scipy.spatial import KDTree
 
 from monai_lung.ct.grid import Box
 from monai_lung.nodules.labels import box_of, corner_of, inner_point, split_nodules
@@ -20,6 +21,11 @@ class Reference:
     box: Box
     mask: np.ndarray
     facts: Mapping[str, Any]
+
+    def on(self, shape: tuple[int, ...]) -> np.ndarray:
+        whole = np.zeros(shape, bool)
+        whole[self.box] = self.mask
+        return whole
 
 
 def references_in(label: np.ndarray, item: Mapping[str, Any]) -> list[Reference]:
@@ -39,6 +45,22 @@ def references_in(label: np.ndarray, item: Mapping[str, Any]) -> list[Reference]
 def _reference(value: int, mask: np.ndarray, facts: Mapping[str, Any]) -> Reference:
     box = box_of(mask)
     return Reference(value, box, mask[box].copy(), facts)
+
+
+def reader_outlines(bits: np.ndarray, references: list[Reference], spacing_mm: np.ndarray) -> list[list[np.ndarray]]:
+    """For each nodule, each reader's outline as flat indices. A marked voxel belongs to the nodule nearest to it."""
+    marked = np.flatnonzero(bits)
+    values = bits.ravel()[marked].astype(int)
+    marked_mm = np.column_stack(np.unravel_index(marked, bits.shape)) * spacing_mm
+    trees = (KDTree((np.argwhere(nodule.mask) + corner_of(nodule.box)) * spacing_mm) for nodule in references)
+    owners = np.argmin([tree.query(marked_mm)[0] for tree in trees], axis=0)
+    outlines = []
+    for place, reference in enumerate(references):
+        own, own_values = marked[owners == place], values[owners == place]
+        # A reader's outline can be empty, so the datalist's count comes before the highest bit.
+        count = int(reference.facts.get("readers") or int(own_values.max()).bit_length()) if len(own) else 0
+        outlines.append([own[own_values >> reader & 1 == 1] for reader in range(count)])
+    return outlines
 
 
 class PickPointsd(Transform):

@@ -1,0 +1,105 @@
+"""Ignite metrics for `PickPointsd`'s items and `OutlineInferer`'s output. An empty outline scores 0 and is counted."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from ignite.engine import Engine
+from ignite.metrics import Metric
+
+from monai_lung.ct.grid import Box
+from monai_lung.metrics.overlap import auc, dice, hd95_mm, overlap_scores, reader_scores
+from monai_lung.metrics.references import Reference, reader_outlines
+from monai_lung.metrics.summary import summarise
+from monai_lung.nodules.labels import box_around, box_of, corner_of
+from monai_lung.transforms.conversion import to_axial, to_scan
+
+WINDOW_PX = 128  # the side of the paper's patches
+HEADLINES = {
+    "dice": "3D Dice against the labels",
+    "model_to_reader_dice": "3D Dice against single readers",
+    "reader_to_reader_dice": "3D Dice between two readers",
+}
+
+
+class NoduleDice(Metric):
+    """The mean over nodules of 3D Dice, by which training picks its best weights."""
+
+    def reset(self) -> None:
+        self.rows: list[dict[str, Any]] = []
+
+    def iteration_completed(self, engine: Engine) -> None:
+        self.update((engine.state.output["pred"], engine.state.batch))  # type: ignore[index,call-overload]
+
+    def update(self, output: Any) -> None:
+        prediction, item = output
+        labels = to_axial(prediction[0][:1])
+        for place, reference in enumerate(item["references"], 1):
+            self.rows.append({"dice": dice(labels == place, reference.on(labels.shape))})
+
+    def compute(self) -> float:
+        return float(np.mean([row["dice"] for row in self.rows]))
+
+
+class NoduleScores(NoduleDice):
+    """The same mean, and for `EvaluationReport` every figure of every nodule, with their summary."""
+
+    def update(self, output: Any) -> None:
+        self.rows += _score_item(*output)
+
+    def completed(self, engine: Engine, name: str) -> None:
+        super().completed(engine, name)
+        details = {"rows": self.rows, "summary": summarise(self.rows), "headlines": HEADLINES}
+        engine.state.metric_details.update(details)  # type: ignore[attr-defined]
+
+
+def _score_item(prediction: Any, item: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    scan = to_scan(item["image"][0])
+    grid, references = scan.grid, item["references"]
+    labels, probability = to_axial(prediction[0][:1]), to_axial(prediction[0][1:])
+    labelled = to_axial(item["label"][0]) > 0
+    bits = to_axial(item["reader_bits"][0]) if "reader_bits" in item else np.zeros(grid.shape, np.uint8)
+    all_readers = reader_outlines(bits, references, grid.spacing_mm)
+    for place, (reference, point, readers) in enumerate(zip(references, item["points"], all_readers, strict=True), 1):
+        outline, truth = labels == place, reference.on(grid.shape)
+        window = _window(reference, outline | truth)
+        volume_mm3, reference_mm3 = (np.count_nonzero(mask[window]) * grid.voxel_mm3 for mask in (outline, truth))
+        rivals = truth[window] | ~labelled[window]  # a neighbouring nodule is no background
+        error_percent = 100 * (volume_mm3 / reference_mm3 - 1)
+        yield {
+            "patient": item["patient"],
+            "image": str(scan.info.path),
+            "label": reference.label,
+            **dict(zip(("coordX", "coordY", "coordZ"), point.tolist(), strict=True)),
+            "texture": reference.facts.get("texture"),
+            "readers": reference.facts.get("readers"),
+            "slice_spacing_mm": round(float(grid.spacing_mm[0]), 3),
+            "reference_diameter_mm": float(np.cbrt(6 * reference_mm3 / np.pi)),
+            "reference_volume_mm3": float(reference_mm3),
+            "volume_mm3": float(volume_mm3),
+            "volume_error_percent": float(error_percent),
+            "absolute_volume_error_percent": float(abs(error_percent)),
+            **overlap_scores(outline[window], truth[window]),
+            "auc": auc(probability[window][rivals], truth[window][rivals]),
+            "hd95_mm": hd95_mm(outline[window], truth[window], grid.spacing_mm),
+            **_against_readers(outline, readers, grid.voxel_mm3),
+        }
+
+
+def _window(reference: Reference, both: np.ndarray) -> Box:
+    """The slices that hold either mask, and in them a patch about the label, grown to hold both."""
+    box = box_of(both)
+    low, high = corner_of(box), np.array([part.stop - 1 for part in box])
+    first = np.array([(part.start + part.stop - WINDOW_PX) // 2 for part in reference.box[1:]])
+    low[1:], high[1:] = np.minimum(low[1:], first), np.maximum(high[1:], first + WINDOW_PX - 1)
+    return box_around(low, high, both.shape)
+
+
+def _against_readers(outline: np.ndarray, readers: list[np.ndarray], voxel_mm3: float) -> dict[str, float]:
+    if not readers:
+        return {}
+    own = np.flatnonzero(outline)
+    voxels = np.unique(np.concatenate([own, *readers]))
+    masks = np.stack([np.isin(voxels, reader) for reader in readers])
+    mean_mm3 = float(masks.sum(axis=1).mean() * voxel_mm3)
+    return {"readers_mean_volume_mm3": mean_mm3, **reader_scores(np.isin(voxels, own), masks)}
