@@ -1,12 +1,11 @@
 """The `monai-lung` command: arguments, progress and exit status. Commands import their work only when they run."""
 
 import argparse
-import importlib
-import importlib.util
 import sys
 from collections.abc import Sequence
 
 from monai_lung import __version__
+from monai_lung.cli import demo, lungs, measure, prepare, segment
 from monai_lung.errors import InputError
 
 INTERRUPTED = 130
@@ -19,9 +18,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in ("segment", "lungs", "measure", "prepare", "demo"):
-        if importlib.util.find_spec(f"monai_lung.cli.{name}"):
-            importlib.import_module(f"monai_lung.cli.{name}").add_command(subparsers)
+    for command in (segment, lungs, measure, prepare, demo):
+        command.add_command(subparsers)
     return parser
 
 

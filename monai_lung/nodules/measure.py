@@ -45,7 +45,7 @@ def measure_nodule(scan: Scan, label: int, box: Box, mask: np.ndarray, lungs: Co
 
 def _axial_axes_mm(mask: np.ndarray, grid: Grid) -> tuple[float, float]:
     """The greatest width in any slice, and that slice's width at right angles to it."""
-    pixel_steps_mm = np.linalg.qr(grid.affine[:3, 1:3], mode="r")
+    pixel_steps_mm = np.linalg.qr(grid.affine[:3, 1:3])[1]  # within the plane of the slices
     angles = np.linspace(0, np.pi, AXIAL_DIRECTIONS, endpoint=False)
     directions = np.column_stack([np.cos(angles), np.sin(angles)])
     axes = []

@@ -10,7 +10,7 @@ from monai_lung.ct.scan import Scan
 from monai_lung.nodules.labels import box_around, corner_of
 
 SIDES = {RIGHT: "right", LEFT: "left"}
-COARSE_MM = 2.5
+COARSE_MM = 4.0
 NARROWEST_CHEST_MM = 180.0  # a narrower image is a crop: nothing in it tells one lung from the other
 BEYOND_SURFACE_MM = 10.0  # a mass, or a nodule on the pleura, may lie outside the lung mask
 

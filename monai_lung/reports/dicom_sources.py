@@ -21,7 +21,7 @@ def source_planes(scan: Scan, labels: np.ndarray) -> tuple[list[Dataset], np.nda
     files = scan.info.dicom_files
     marked = np.flatnonzero(stored.any(axis=(1, 2)))
     paths = files if len(files) == 1 else [files[index] for index in marked]
-    headers = [pydicom.dcmread(path, stop_before_pixels=True, force=True) for path in paths]
+    headers: list[Dataset] = [pydicom.dcmread(path, stop_before_pixels=True, force=True) for path in paths]
     for header in headers:
         _mend_identity(header, headers[0])
 
@@ -52,6 +52,8 @@ def _mend_identity(header: Dataset, first: Dataset) -> None:
         setattr(header, keyword, header.get(keyword) or "")
     if header.get("PatientSex") not in ("F", "M", "O"):
         header.PatientSex = ""
+    if header.get("PatientIdentityRemoved") == "YES" and not header.get("DeidentificationMethodCodeSequence"):
+        header.DeidentificationMethod = header.get("DeidentificationMethod") or "Not stated in the source images"
     for keyword, parse in DATES_AND_TIMES.items():
         try:
             parse(header[keyword].value)

@@ -13,6 +13,7 @@ from monai_lung.ct.window import apply_window
 from monai_lung.nodules.labels import box_around, corner_of
 from monai_lung.nodules.nodule import Nodule
 from monai_lung.nodules.result import Result
+from monai_lung.nodules.side import SIDES
 
 VIEWING_WINDOW_HU = (-1150.0, 350.0)
 SMALLEST_FIELD_MM = 48.0
@@ -128,7 +129,8 @@ def _projections(result: Result) -> dict[Plane, np.ndarray]:
     if lungs is None:
         return radiographs
 
-    inside = ndimage.binary_erosion(lungs.labels > 0, iterations=2)  # without the pleura, which would hide all else
+    # Without the pleura, which would hide all else.
+    inside = np.any([ndimage.binary_erosion(lungs.labels == side, iterations=2) for side in SIDES], axis=0)
     slices, rows, columns = (
         np.minimum((np.arange(size) + step // 2) // step, coarse_size - 1)
         for size, step, coarse_size in zip(hu.shape, lungs.steps, inside.shape, strict=True)
@@ -138,8 +140,9 @@ def _projections(result: Result) -> dict[Plane, np.ndarray]:
         lung_hu = np.where(inside[slices[index]][:, columns][rows], hu[index], -1000)
         densest[CORONAL][index] = lung_hu.max(axis=0)
         np.maximum(densest[AXIAL], lung_hu, out=densest[AXIAL])
+    white_hu = max(float(np.percentile(densest[CORONAL], 99)), 300)  # sharp kernels overshoot
     return {
-        plane: np.maximum(0.5 * mean**2, apply_window(densest[plane], (-1000, 300)) ** 1.5)
+        plane: np.maximum(0.5 * mean**2, 0.9 * apply_window(densest[plane], (-1000, white_hu)) ** 2)
         for plane, mean in radiographs.items()
     }
 

@@ -83,14 +83,14 @@ class ResultsFolder:
             if earlier != str(source.path.resolve()):
                 raise InputError(
                     source.problem
-                    or f"{self.root / source.id} holds the results of {earlier}, which has the same id as {source.path}. "
+                    or f"{source.path} has the same id as {earlier}, whose results are in {self.root / source.id}. "
                     "Choose another output folder, or delete that one."
                 )
 
     def store(
         self, source: ScanSource, input_sha256: str, write: Callable[[Path], Record], keep: Sequence[str] = ()
     ) -> Record:
-        """Replace a scan's results by what `write` puts in a folder and returns. Files in `keep` stay, as part of it."""
+        """Replace a scan's results by what `write` puts in a folder and returns. The files in `keep` stay."""
         files = self.files_of(source.id)
         names = [name for name in self.layout.files if name not in keep]
         files.refuse_to_overwrite([*names, self.layout.record])

@@ -1,0 +1,117 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from monai_lung.cli import build_parser, main
+from monai_lung.ct.writing import write_volume
+from tests.threshold_models import (
+    BALL_MM,
+    CROP_GRID,
+    chest_scan,
+    crop_labels,
+    crop_scan,
+    load_stand_in,
+    rows_of,
+    save,
+    write_points,
+)
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def stand_ins(monkeypatch, tmp_path):
+    monkeypatch.setattr("monai_lung.workflows.segment.load_model", load_stand_in)
+    monkeypatch.chdir(tmp_path)
+
+
+def imported_by(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", *arguments]
+    done = subprocess.run(
+        command, capture_output=True, text=True, check=True, env=os.environ | {"PYTHONPATH": str(ROOT)}
+    )
+    return {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+def test_help_imports_nothing_heavy():
+    modules = imported_by("monai_lung", "--help")
+    assert "monai_lung.cli.scans" in modules
+    assert not modules & {"numpy", "pydicom", "SimpleITK", "onnxruntime", "torch"}
+
+
+def test_a_search_imports_no_training_library():
+    save(chest_scan(), Path("chest.nii"))
+    modules = imported_by("tests.threshold_models", "segment", "chest.nii", "--output", "out")
+    assert [row["side"] for row in rows_of(Path("out/nodules.csv"))] == ["right", "left"]
+    assert not modules & {"torch", "monai", "matplotlib", "pandas", "highdicom"}
+
+
+def test_points_as_people_paste_them():
+    line = "segment ct --point -44 -.5 -1.2e+02 --point -1.5, −2, -3. --output out"
+    assert build_parser().parse_args(line.split()).point == [[-44, -0.5, -120], [-1.5, -2, -3]]
+
+
+def test_each_command_says_what_it_did(capsys):
+    save(crop_scan(), Path("肺 é.nii"))
+    save(chest_scan(), Path("chest.nii"))
+    write_volume(Path("mask.nii"), crop_labels(), CROP_GRID)
+    assert main(["segment", "肺 é.nii", "--point", *map(str, BALL_MM), "--output", "out"]) == 0
+    assert "1 nodule." in capsys.readouterr().out
+    assert main(["measure", "肺 é.nii", "--mask", "mask.nii", "--output", "out"]) == 0
+    assert "2 nodules in your mask" in capsys.readouterr().out
+    assert main(["lungs", "chest.nii", "--output", "out"]) == 0
+    assert "right lung" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("segment absent.nii -o out", "does not exist"),
+        ("segment absent.nii --points absent.csv -o out", "absent.nii does not exist"),
+        ("segment crop.nii --points absent.csv -o out", "absent.csv"),
+        ("segment crop.nii -o out", "lungs"),
+        ("segment crop.nii --point 0 0 900 -o out", "outside"),
+        ("segment crop.nii --point -44 2 -88 -o crop.nii", "is a file"),
+        ("lungs crop.nii -o out", "lungs"),
+        ("measure crop.nii --mask absent.nii -o out", "absent.nii"),
+    ],
+)
+def test_an_error_is_one_line(capsys, line, message):
+    save(crop_scan(), Path("crop.nii"))
+    assert main(line.split()) == 1
+    captured = capsys.readouterr()
+    assert message in captured.err and captured.err.count("\n") == 1 and not captured.out
+
+
+def test_the_summary_names_the_bad_scan(capsys):
+    save(chest_scan(), Path("scans/chest.nii"))
+    Path("scans/broken.nii").write_text("no image")
+    assert main(["segment", "scans", "--output", "out"]) == 1
+    captured = capsys.readouterr()
+    assert "[2/2] chest: 2 nodules" in captured.out and "1 failed, 1 ok" in captured.out
+    assert captured.err.startswith("monai-lung: broken: ")
+
+
+def test_two_ranks_share_the_scans_and_merge_the_tables():
+    for name in "abcde":
+        save(crop_scan(), Path(f"scans/{name}.nii"))
+    write_points(Path("p.csv"), **{name: [BALL_MM] for name in "abcde"})
+    line = ["segment", "scans", "--points", "p.csv", "--output"]
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.threshold_models", *line, "shared"],
+            env=os.environ | {"RANK": str(rank), "WORLD_SIZE": "2", "PYTHONPATH": str(ROOT)},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(2)
+    ]
+    outputs = [rank.communicate()[0] for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [0, 0]
+    assert [output.count(": 1 nodule.") for output in outputs] == [3, 2]
+    assert main([*line, "alone"]) == 0
+    for table in ("nodules.csv", "scans.csv"):
+        assert Path("shared", table).read_bytes() == Path("alone", table).read_bytes()

@@ -1,0 +1,234 @@
+import gc
+import os
+import shutil
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from monai_lung.errors import InputError
+from monai_lung.workflows import batch
+from monai_lung.workflows.lungs import mask_lungs
+from monai_lung.workflows.segment import segment_scans
+from tests.dicom_series import write_series
+from tests.threshold_models import (
+    AIR_MM,
+    BALL_MM,
+    OTHER_BALL_MM,
+    chest_scan,
+    crop_scan,
+    dense,
+    finder,
+    outliner,
+    rows_of,
+    save,
+    write_points,
+)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def ct(tmp_path):
+    return save(crop_scan(), tmp_path / "scans" / "a.nii")
+
+
+def run(path, out, points=BALL_MM, **options):
+    return segment_scans([path], out, points, **{"bundle": outliner()} | options)
+
+
+def statuses(out):
+    return {row["seriesuid"]: (row["status"], row["nodules"]) for row in rows_of(out / "scans.csv")}
+
+
+def visible(folder):
+    return {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+
+
+def test_clean_failed_and_unexamined_scans_differ(tmp_path, ct, out):
+    for name in "bcd":
+        shutil.copy(ct, ct.with_stem(name))
+    ct.with_stem("b").write_bytes(ct.read_bytes()[:900])
+    points = write_points(tmp_path / "p.csv", a=[BALL_MM, OTHER_BALL_MM], b=[BALL_MM], c=[AIR_MM], z=[BALL_MM])
+    seen = []
+    run(ct.parent, out, points, progress=lambda done, total, outcome: seen.append((done, total, outcome.failed)))
+    assert seen == [(1, 4, False), (2, 4, True), (3, 4, False), (4, 4, False)]
+    assert statuses(out) == {"a": ("ok", "2"), "b": ("failed", ""), "c": ("ok", "0"), "d": ("no points", "")}
+    assert [row["seriesuid"] for row in rows_of(out / "nodules.csv")] == ["a", "a", "c"]
+
+
+def test_a_fault_on_one_scan_stops_no_other(tmp_path, ct, out):
+    shutil.copy(ct, ct.with_stem("b"))
+    faults = [MemoryError]
+
+    def faulty(images):
+        if faults:
+            raise faults.pop()
+        return dense(images)
+
+    run(ct.parent, out, write_points(tmp_path / "p.csv", a=[BALL_MM], b=[BALL_MM]), bundle=outliner(faulty))
+    assert statuses(out) == {"a": ("failed", ""), "b": ("ok", "1")}
+
+
+def test_a_point_for_several_scans_is_ambiguous(ct, out):
+    shutil.copy(ct, ct.with_stem("b"))
+    with pytest.raises(InputError, match="--points"):
+        run(ct.parent, out)
+    assert not out.exists()
+
+
+def test_an_unchanged_scan_is_skipped_even_if_moved(tmp_path, ct, out):
+    run(ct, out)
+    table = (out / "nodules.csv").read_bytes()
+    (out / "nodules.csv").unlink()
+    moved = ct.rename(tmp_path / ct.name)
+    assert run(moved, out, bundle=outliner(predict=None))[0].unchanged
+    assert (out / "nodules.csv").read_bytes() == table
+    assert rows_of(out / "scans.csv")[0]["path"] == str(moved.resolve())
+
+
+@pytest.mark.parametrize("change", ["input", "points", "weights", "settings", "version", "option", "outputs"])
+def test_any_change_is_redone(ct, out, monkeypatch, change):
+    run(ct, out)
+    if change == "input":
+        before = ct.stat()
+        os.utime(save(crop_scan(hu=60), ct), ns=(before.st_atime_ns, before.st_mtime_ns))
+    if change == "version":
+        monkeypatch.setattr(batch, "__version__", "99")
+    if change == "outputs":
+        (out / "a" / "report.html").unlink()
+    options = {
+        "points": {"points": OTHER_BALL_MM},
+        "weights": {"bundle": outliner(weights_sha256="c" * 64)},
+        "settings": {"bundle": replace(outliner(), settings={"threshold": 0.4})},
+        "option": {"probability_map": True},
+    }
+    [outcome] = run(ct, out, **options.get(change, {}))
+    assert (outcome.status, outcome.unchanged) == ("ok", False)
+    assert (out / "a" / "report.html").exists()
+
+
+def test_a_failed_rerun_sets_the_old_results_aside(ct, out):
+    run(ct, out)
+    assert run(ct, out, (500, 0, 0))[0].failed
+    assert visible(out / "a") == {"record.json", "outdated-nodules.nii.gz", "outdated-report.html"}
+    assert statuses(out) == {"a": ("failed", "")} and rows_of(out / "nodules.csv") == []
+    run(ct, out)
+    assert visible(out / "a") == {"record.json", "nodules.nii.gz", "report.html"}
+
+
+def test_no_nodules_leaves_no_old_seg(tmp_path, out):
+    chest = chest_scan()
+    write_series(tmp_path / "ct", chest.hu, chest.grid)
+    [outcome] = run(tmp_path / "ct", out, None, detector=finder(), probability_map=True)
+    assert {"seg.dcm", "sr.dcm", "probability.nii.gz"} < visible(out / outcome.source.id)
+    run(tmp_path / "ct", out, None, detector=finder(), threshold=0.99)
+    assert visible(out / outcome.source.id) == {"record.json", "nodules.nii.gz", "report.html"}
+    assert statuses(out) == {outcome.source.id: ("ok", "0")}
+
+
+@pytest.mark.parametrize("name", ["nodules.csv", "scans.csv", "a/report.html", "a/record.json", "a"])
+def test_a_users_file_is_never_overwritten(ct, out, name):
+    (out / name).parent.mkdir(parents=True)
+    (out / name).write_text("mine")
+    if name.endswith(".csv"):
+        with pytest.raises(InputError, match="not written by monai-lung"):
+            run(ct, out)
+    else:
+        assert run(ct, out)[0].failed
+    assert (out / name).read_text() == "mine"
+
+
+def test_an_edited_table_is_the_users(ct, out):
+    run(ct, out)
+    (out / "nodules.csv").write_text("my notes")
+    with pytest.raises(InputError, match="was edited"):
+        run(ct, out)
+    assert (out / "nodules.csv").read_text() == "my notes"
+
+
+def test_a_second_run_adds_to_the_tables(ct, out):
+    run(ct, out)
+    shutil.copytree(out / "a", out / "a backup")
+    run(save(crop_scan(), ct.with_stem("b")), out)
+    assert [row["seriesuid"] for row in rows_of(out / "nodules.csv")] == ["a", "b"]
+
+
+def test_another_scan_with_the_same_id_displaces_nothing(tmp_path, ct, out):
+    run(ct, out)
+    table = (out / "nodules.csv").read_bytes()
+    other = save(crop_scan(hu=60), tmp_path / "more" / ct.name)
+    assert "same id" in run(other, out)[0].message
+    assert (out / "nodules.csv").read_bytes() == table
+
+    ids = [source.id for source in batch.scans_in([ct, other], None)]
+    segment_scans([ct, other], out, write_points(tmp_path / "p.csv", **{i: [BALL_MM] for i in ids}), bundle=outliner())
+    assert set(statuses(out)) == set(ids) and "a" not in ids
+
+
+def test_a_mistyped_path_is_forgotten_by_the_next_run(ct, out):
+    assert run(ct.with_stem("typo"), out)[0].failed
+    run(ct, out)
+    assert visible(out) == {"a", "nodules.csv", "scans.csv"} and list(statuses(out)) == ["a"]
+
+
+def test_results_among_the_scans_are_not_taken_for_scans(ct):
+    run(ct.parent, ct.parent, probability_map=True)
+    assert [outcome.unchanged for outcome in run(ct.parent, ct.parent, probability_map=True)] == [True]
+    run(ct.parent, ct.parent, (500, 0, 0))
+    assert [outcome.status for outcome in run(ct.parent, ct.parent)] == ["ok"]
+
+
+def test_a_run_stopped_at_any_rename_is_mended_by_the_next(tmp_path, ct, monkeypatch):
+    run(ct, tmp_path / "first")
+    rename, renames_left = Path.replace, [0]
+
+    def stopping(path, target):
+        renames_left[0] -= 1
+        if renames_left[0] == 0:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "replace", stopping)
+    for stop_at in range(1, 19):
+        out = shutil.copytree(tmp_path / "first", tmp_path / str(stop_at))
+        renames_left[0] = stop_at
+        with pytest.raises(KeyboardInterrupt):
+            run(ct, out, OTHER_BALL_MM)
+        assert not run(ct, out, OTHER_BALL_MM)[0].failed
+        assert float(rows_of(out / "nodules.csv")[0]["diameter_mm"]) == pytest.approx(8, abs=0.4)
+
+
+def test_a_failing_rank_ends_only_when_every_scan_is_done(tmp_path, ct, out):
+    shutil.copy(ct, ct.with_stem("b"))
+    points = write_points(tmp_path / "p.csv", a=[(500, 0, 0)], b=[BALL_MM])
+    assert [outcome.source.id for outcome in run(ct.parent, out, points, share=(0, 2))] == ["a"]
+    assert statuses(out) == {"a": ("failed", ""), "b": ("ok", "1")}
+
+
+def test_no_scan_stays_in_memory(tmp_path, out):
+    chest, held = chest_scan(), []
+    for number in range(5):
+        save(chest, tmp_path / "scans" / f"{number}.nii")
+    points = write_points(tmp_path / "p.csv", **{str(number): [(66, -14, -10)] for number in range(5)})
+    gc.disable()
+    tracemalloc.start()
+    try:
+        run(tmp_path / "scans", out, points, progress=lambda *_: held.append(tracemalloc.get_traced_memory()[0]))
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held[-1] - held[1] < chest.hu.nbytes
+
+
+def test_lungs_share_a_folder_with_nodules(tmp_path, ct, out):
+    run(ct, out)
+    outcomes = mask_lungs([ct, save(chest_scan(), tmp_path / "scans" / "chest.nii")], out)
+    assert "lungs" in outcomes[0].message and outcomes[0].failed
+    assert float(rows_of(out / "lungs.csv")[1]["left_ml"]) == pytest.approx(873, rel=0.08)
+    assert (out / "chest" / "lungs.nii.gz").exists()
+    assert run(ct, out)[0].unchanged and statuses(out) == {"a": ("ok", "1")}

@@ -1,0 +1,125 @@
+import json
+
+import nibabel
+import numpy as np
+import pytest
+
+import monai_lung
+from monai_lung.ct.lungs import NoLungsError
+from monai_lung.ct.writing import write_volume
+from monai_lung.errors import InputError
+from monai_lung.workflows.segment import segment_scans
+from tests.dicom_series import stored_as, write_series
+from tests.threshold_models import (
+    AIR_MM,
+    BALL_MM,
+    LEFT_MM,
+    OTHER_BALL_MM,
+    RIGHT_MM,
+    chest_scan,
+    crop_labels,
+    crop_scan,
+    finder,
+    outliner,
+    rows_of,
+    save,
+)
+
+
+def test_points_keep_their_places_and_nothing_is_written(tmp_path):
+    path = save(crop_scan(), tmp_path / "crop.nii.gz")
+    result = monai_lung.segment(str(path), [AIR_MM, BALL_MM, BALL_MM, OTHER_BALL_MM], bundle=outliner())
+    assert [(nodule.label, nodule.status) for nodule in result.nodules] == [
+        (1, "nothing at this point"),
+        (2, "ok"),
+        (3, "same nodule as label 2"),
+        (4, "ok"),
+    ]
+    assert [nodule.diameter_mm for nodule in result.outlined] == pytest.approx([12, 8], abs=0.4)
+    assert result.nodules[0].centre_mm == AIR_MM
+    assert {(nodule.side, nodule.probability) for nodule in result.nodules} == {(None, None)}
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_point_in_a_whole_chest_has_a_side():
+    assert monai_lung.segment(chest_scan(), LEFT_MM, bundle=outliner()).nodules[0].side == "left"
+
+
+def test_no_points_at_all_is_not_a_search():
+    assert monai_lung.segment(chest_scan(), np.empty((0, 3)), bundle=outliner()).nodules == []
+
+
+def test_a_search_lists_the_most_probable_first_and_heeds_the_threshold():
+    measured = finder(figures=[{"name": "Sensitivity", "value": 1, "interval": None, "sample": "few"}])
+    result = monai_lung.segment(chest_scan(), bundle=outliner(), detector=measured)
+    assert np.allclose([nodule.centre_mm for nodule in result.nodules], [RIGHT_MM, LEFT_MM], atol=1.5)
+    high, low = (nodule.probability for nodule in result.nodules)
+    assert high > low and result.models["finder"]["figures"]
+
+    stricter = monai_lung.segment(chest_scan(), bundle=outliner(), detector=measured, threshold=(high + low) / 2)
+    assert [nodule.side for nodule in stricter.nodules] == ["right"]
+    assert not stricter.models["finder"]["figures"]
+
+
+def test_a_search_needs_lungs():
+    with pytest.raises(NoLungsError, match="lungs"):
+        monai_lung.segment(crop_scan(), bundle=outliner(), detector=finder())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"points": [1, 2]}, "three finite"),
+        ({"points": [[1, 2, 3], [1, 2]]}, "three finite"),
+        ({"points": [1, 2, np.nan]}, "three finite"),
+        ({"points": [44, -2.5, -88]}, "RAS"),
+        ({"points": BALL_MM, "threshold": 0.5}, "no effect"),
+        ({"threshold": 50}, "probability"),
+        ({"threshold": np.nan}, "probability"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(InputError, match=message):
+        monai_lung.segment(crop_scan(), bundle=outliner(), **options)
+
+
+def test_volumes_return_on_the_inputs_own_grid(tmp_path):
+    scan, storage = crop_scan(), ((1, 2, 0), (0, 2))
+    write_volume(tmp_path / "ct.nii", *stored_as(scan.hu, scan.grid, *storage))
+    segment_scans([tmp_path / "ct.nii"], tmp_path, [BALL_MM, OTHER_BALL_MM], bundle=outliner(), probability_map=True)
+    image, mask, probability = (
+        nibabel.load(tmp_path / name) for name in ("ct.nii", "ct/nodules.nii.gz", "ct/probability.nii.gz")
+    )
+    assert np.allclose(mask.affine, image.affine) and np.allclose(probability.affine, image.affine)
+    truth = stored_as(crop_labels(), scan.grid, *storage)[0].T
+    assert np.count_nonzero(mask.get_fdata() != truth) < 0.05 * np.count_nonzero(truth)
+    assert np.array_equal(probability.get_fdata() > 0.5, mask.get_fdata() > 0)
+
+
+def test_the_tables_the_record_and_the_patients_privacy(tmp_path):
+    scan, output = crop_scan(), tmp_path / "out"
+    write_series(tmp_path / "ct", scan.hu[5:], scan.grid.crop(np.s_[5:, :, :]), PatientID="Hidden77")
+    [outcome] = segment_scans([tmp_path / "ct"], output, [(-16, -12, -80), BALL_MM], bundle=outliner())
+    header = (output / "nodules.csv").read_text().splitlines()[0]
+    assert header.startswith("seriesuid,coordX,coordY,coordZ,diameter_mm,probability,label,volume_mm3,")
+    empty, cut = rows_of(output / "nodules.csv")
+    assert (empty["label"], empty["status"], empty["volume_mm3"]) == ("1", "nothing at this point", "")
+    assert (cut["label"], cut["status"], cut["cut_by_edge"]) == ("2", "ok", "True")
+    [row] = rows_of(output / "scans.csv")
+    assert [row[key] for key in ("status", "nodules", "slice_thickness_mm", "kernel")] == ["ok", "1", "2.0", "LUNG"]
+
+    folder = output / outcome.source.id
+    record = json.loads((folder / "record.json").read_bytes())
+    assert set(record["files"]) == {"nodules.nii.gz", "report.html", "seg.dcm", "sr.dcm"}
+    assert (record["format_version"], record["versions"]["monai_lung"]) == (1, monai_lung.__version__)
+    assert record["settings"]["outliner"]["weights_sha256"] == "a" * 64
+    for secret in (b"Secret", b"Hidden77", b"19500102"):
+        holders = {path.name for path in output.rglob("*") if path.is_file() and secret in path.read_bytes()}
+        assert holders == {"seg.dcm", "sr.dcm"}
+
+
+def test_headers_that_allow_no_seg_cost_only_the_seg(tmp_path):
+    scan = crop_scan()
+    write_series(tmp_path / "ct", scan.hu, scan.grid, StudyInstanceUID="")
+    [outcome] = segment_scans([tmp_path / "ct"], tmp_path / "out", BALL_MM, bundle=outliner())
+    assert outcome.row["nodules"] == 1 and "No seg.dcm" in outcome.message
