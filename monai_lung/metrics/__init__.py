@@ -1,6 +1,16 @@
-"""Scoring outlines against labels."""
+"""Scoring outlines and found nodules against labels."""
 
+from monai_lung.metrics.finder import FinderPrecision, FinderScores
 from monai_lung.metrics.nodules import NoduleDice, NoduleScores
 from monai_lung.metrics.references import PickPointsd
+from monai_lung.metrics.targets import FinderTargetsd, OffCentred
 
-__all__ = ["NoduleDice", "NoduleScores", "PickPointsd"]
+__all__ = [
+    "FinderPrecision",
+    "FinderScores",
+    "FinderTargetsd",
+    "NoduleDice",
+    "NoduleScores",
+    "OffCentred",
+    "PickPointsd",
+]

@@ -7,24 +7,28 @@ from scipy import ndimage
 
 from monai_lung.ct.grid import Box, Grid, Point
 from monai_lung.ct.scan import Scan
-from monai_lung.nodules.labels import TOUCHING, box_around, box_of, corner_of
+from monai_lung.nodules.labels import box_around, box_of, corner_of
 from monai_lung.nodules.model import Predict
+from monai_lung.nodules.peaks import Peak, peaks
 from monai_lung.nodules.slabs import FindSettings, channels_at, to_slabs
 from monai_lung.nodules.views import sample
 
 __all__ = ["Candidate", "FindSettings", "find_candidates"]
 
-LOWEST_PROBABILITY = 0.05
 CONTEXT_MM = 12.0  # shown around the lungs, so that the pleura is seen with its chest wall
 LUNG_TOLERANCE_MM = 3.0
-SAME_CANDIDATE_MM = 5.0
 SLICES_PER_BATCH = 4
+WIDEST_CROP_MM = 160.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
+    """A possible nodule, with the finder's rough `mask` of it within `box` of the scan."""
+
     point_mm: Point
     probability: float
+    box: Box
+    mask: np.ndarray
 
 
 def find_candidates(scan: Scan, lungs: np.ndarray | None, predict: Predict, settings: FindSettings) -> list[Candidate]:
@@ -32,16 +36,28 @@ def find_candidates(scan: Scan, lungs: np.ndarray | None, predict: Predict, sett
     spacing_mm, box = scan.grid.spacing_mm.round(4), search_box(scan.grid, lungs)
     slabs = to_slabs(scan.hu[box], spacing_mm[0], settings)
     probability, steps = search(slabs, spacing_mm, None if lungs is None else lungs[box], predict, settings)
-    found = peaks(probability, steps * spacing_mm, min(LOWEST_PROBABILITY, settings.threshold))
     candidates = []
-    for peak, score in found:
-        voxel = np.minimum((peak * steps).round().astype(int), np.array(slabs.shape) - 1) + corner_of(box)
-        reach = LUNG_TOLERANCE_MM // spacing_mm
-        in_lung = lungs is None or lungs[box_around(voxel - reach, voxel + reach, lungs.shape)].any()
-        if in_lung and score >= settings.threshold:
+    for peak in peaks(probability, steps * spacing_mm, settings.threshold):
+        voxel = (peak.centre * steps).round().astype(int) + corner_of(box)
+        if lungs is None or near_lung(lungs, voxel, spacing_mm):
             x, y, z = scan.grid.to_mm(voxel).tolist()
-            candidates.append(Candidate((x, y, z), score))
+            candidates.append(Candidate((x, y, z), peak.probability, *_on_scan(peak, steps, box)))
     return candidates
+
+
+def near_lung(lungs: np.ndarray, voxel: np.ndarray, spacing_mm: np.ndarray) -> bool:
+    reach = LUNG_TOLERANCE_MM // spacing_mm
+    return bool(lungs[box_around(voxel - reach, voxel + reach, lungs.shape)].any())
+
+
+def _on_scan(peak: Peak, steps: np.ndarray, searched: Box) -> tuple[Box, np.ndarray]:
+    low, high = peak.voxels.min(axis=0), peak.voxels.max(axis=0)
+    blob = np.zeros(high - low + 1, np.uint8)
+    blob[tuple((peak.voxels - low).T)] = 1
+    corner = corner_of(searched)
+    box = box_around(corner + (low - 0.5) * steps, corner + (high + 0.5) * steps, tuple(part.stop for part in searched))
+    offset, shape = (corner_of(box) - corner) / steps - low, [part.stop - part.start for part in box]
+    return box, ndimage.affine_transform(blob, 1 / steps, offset, shape, order=0, mode="grid-constant") > 0
 
 
 def search_box(grid: Grid, lungs: np.ndarray | None) -> Box:
@@ -76,27 +92,7 @@ def search(
     return probability, steps
 
 
-def peaks(probability: np.ndarray, spacing_mm: np.ndarray, lowest: float) -> list[tuple[np.ndarray, float]]:
-    """Each blob's central voxel and highest probability, best first. Peaks joined by a high ridge are one blob."""
-    found = []
-    parts, _ = ndimage.label(probability >= lowest, TOUCHING)
-    for number, box in enumerate(ndimage.find_objects(parts), 1):
-        values = probability[box] * (parts[box] == number)
-        taken = np.zeros(values.shape, bool)
-        while (free := values * ~taken).max() >= lowest:
-            top = np.unravel_index(free.argmax(), free.shape)
-            hills, _ = ndimage.label(values >= 0.6 * values[top], TOUCHING)
-            hill = hills == hills[top]
-            voxels = np.argwhere(hill)
-            if not taken[hill].any():
-                middle = np.average(voxels, axis=0, weights=values[hill] ** 4)
-                centre = voxels[np.linalg.norm((voxels - middle) * spacing_mm, axis=1).argmin()]
-                found.append((centre + corner_of(box), float(values[top])))
-            taken |= hill
-    kept: list[tuple[np.ndarray, float]] = []
-    centres_mm = np.empty((0, 3))
-    for centre, score in sorted(found, key=lambda peak: -peak[1]):
-        if not (np.linalg.norm(centres_mm - centre * spacing_mm, axis=1) < SAME_CANDIDATE_MM).any():
-            kept.append((centre, score))
-            centres_mm = np.vstack([centres_mm, centre * spacing_mm])
-    return kept
+def is_crop(grid: Grid) -> bool:
+    """Whether an image is too narrow or too flat for a lung mask."""
+    sides_mm = (grid.spacing_mm * grid.shape)[1:]
+    return bool(max(sides_mm) <= WIDEST_CROP_MM or grid.shape[0] == 1)

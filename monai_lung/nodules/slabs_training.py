@@ -8,21 +8,25 @@ from scipy import ndimage
 
 from monai_lung.ct.grid import Box
 from monai_lung.errors import InputError
-from monai_lung.nodules.find import peaks, search
+from monai_lung.nodules.find import near_lung, search
 from monai_lung.nodules.labels import box_around, corner_of
 from monai_lung.nodules.model import Predict
+from monai_lung.nodules.peaks import peaks
 from monai_lung.nodules.slabs import FindSettings, channels_at, to_slabs
 from monai_lung.nodules.views import random_turn, sample, view_offsets_mm
 
 SMALL_AREA_MM2 = 20.0
 AERATED_BELOW = 90  # of 255, about -500 HU
 PLACES_PER_MM3 = 0.01
+FAINTEST_MISTAKE = 0.2
+MINED_DEPTH_MM = 60.0
 
 NODULE_SHARE = 0.2
 PASTED_SHARE = 0.14
 MISTAKE_SHARE = 0.4
-SCAN_SHARE = 0.5  # of backgrounds and mistakes, where there are both whole scans and crops
+SCAN_SHARE = 0.5  # of backgrounds, where there are both whole scans and crops
 CUT_SHORT_SHARE = 0.1
+THICKER_SHARE = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,22 +104,22 @@ class PatchSampler:
             for number in rng.permutation(len(group)):
                 volume = group[number]
                 # A stretch of each scan, so that one round sees several.
-                depth = round(60 / volume.spacing_mm[0])
+                depth = round(MINED_DEPTH_MM / volume.spacing_mm[0])
                 start = int(np.clip(rng.integers(len(volume.slabs)) - depth // 2, 0, max(len(volume.slabs) - depth, 0)))
                 part = slice(start, start + depth)
                 lungs = None if volume.lungs is None else volume.lungs[part]
                 probability, steps = search(volume.slabs[part], volume.spacing_mm, lungs, predict, self.settings)
-                for peak, score in peaks(probability, steps * volume.spacing_mm, 0.15):
-                    voxel = (peak * steps).astype(int) + np.array([start, 0, 0])
-                    near = box_around(voxel - (0, 4, 4), voxel + np.array([0, 4, 4]), volume.slabs.shape)
-                    if volume.weights[1][tuple(voxel)] and (volume.lungs is None or volume.lungs[near].any()):
+                for peak in peaks(probability, steps * volume.spacing_mm, FAINTEST_MISTAKE):
+                    voxel = (peak.centre * steps).round().astype(int) + np.array([start, 0, 0])
+                    searched = volume.lungs is None or near_lung(volume.lungs, voxel, volume.spacing_mm)
+                    if searched and volume.weights[1][tuple(voxel)]:
                         places.append((volume, voxel))
-                        scores.append(score)
+                        scores.append(peak.probability)
                 searched_mm2 += np.count_nonzero(probability) * self.settings.pixel_mm**2
                 if searched_mm2 > area_mm2 / len(groups):
                     break
             if places:
-                self.mistakes.append((places, np.cumsum(np.array(scores) ** 2)))
+                self.mistakes.append((places, np.cumsum(np.array(scores) ** 3)))
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         kind = rng.random()
@@ -154,14 +158,23 @@ class PatchSampler:
         box = box_around(positions.min(axis=(1, 2)), positions.max(axis=(1, 2)), volume.slabs.shape[1:])
         return box, positions - corner_of(box)[:, None, None]
 
+    def _shown(self, volume: FinderVolume, index: int, rng: np.random.Generator) -> np.ndarray:
+        """The channels' slices, either way up, and spread as other slice spacings would spread them."""
+        return index + self.settings.channel_offsets(volume.spacing_mm[0] / rng.uniform(0.85, 1.25)) * rng.choice(
+            (-1, 1)
+        )
+
     def _cut(
         self, volume: FinderVolume, voxel: np.ndarray, shift_mm: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         box, positions = self._frame(volume, voxel, shift_mm, rng)
         index = int(voxel[0])
-        indices = index + self.settings.channel_offsets(volume.spacing_mm[0]) * rng.choice((-1, 1))
-        planes = np.concatenate([channels_at(volume.slabs[:, *box], indices), volume.weights[:, index, *box]])
-        planes = sample(planes, positions) / 255
+        indices, slabs = self._shown(volume, index, rng), volume.slabs[:, *box]
+        planes = channels_at(slabs, indices)
+        if volume.spacing_mm[0] < self.settings.slab_mm and rng.random() < THICKER_SHARE:
+            beside = slabs[np.clip(indices + rng.choice((-1, 1)), 0, len(slabs) - 1)]
+            planes = (planes // 2 + beside // 2 + (planes & 1)) * planes.any(axis=(1, 2), keepdims=True)
+        planes = sample(np.concatenate([planes, volume.weights[:, index, *box]]), positions) / 255
         return planes[:-2], planes[-2:]
 
     def _pasted(self, shift_mm: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -169,7 +182,7 @@ class PatchSampler:
         patch, weights = self._cut(*self._background(rng), shift_mm, rng)
         volume, voxel = self._nodule(rng)
         box, positions = self._frame(volume, voxel, shift_mm, rng)
-        indices = int(voxel[0]) + self.settings.channel_offsets(volume.spacing_mm[0]) * rng.choice((-1, 1))
+        indices = self._shown(volume, int(voxel[0]), rng)
         present = np.clip(indices, 0, len(volume.slabs) - 1)
         worth = volume.weights[0][present, *box]
         support = sample(worth > 0, positions)

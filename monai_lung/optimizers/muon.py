@@ -1,4 +1,4 @@
-"""Muon for convolutional networks. torch's own takes only 2D weights, and computes in bfloat16, which most CPUs lack."""
+"""Muon for convolutions. torch's own takes only 2D weights, and computes in bfloat16, which most CPUs lack."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -26,8 +26,7 @@ def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
 class ConvMuon(torch.optim.AdamW):
     """Orthogonalised momentum (Jordan et al. 2024) for kernels and matrices, and AdamW for the other parameters.
 
-    Updates are scaled to AdamW's usual size, so one learning rate serves both. On a CPU's budget it reaches a given
-    loss in about half of AdamW's steps.
+    Updates are scaled to AdamW's usual size, so one learning rate serves both.
     """
 
     def __init__(

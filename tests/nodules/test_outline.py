@@ -1,0 +1,112 @@
+"""The passes around the network, with a stand-in that calls everything bright a nodule."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from monai_lung.ct.grid import Grid
+from monai_lung.ct.scan import Scan
+from monai_lung.errors import InputError
+from monai_lung.metrics.overlap import dice
+from monai_lung.nodules.labels import inner_point, split_nodules
+from monai_lung.nodules.outline import OutlineSettings, outline_nodule
+from monai_lung.nodules.pipeline import outline_points
+from monai_lung.nodules.views import sample, shown_slices
+from tests.bundle_runs import ball
+
+SETTINGS = OutlineSettings()
+GRID = Grid.axial((40, 90, 110), (2.0, 0.9, 0.7), (-30, 12, 100))
+
+
+def bright(views):
+    return np.clip((views[:, 0] - 0.1) / 0.65, 0, 1)
+
+
+def scan_of(mask, grid=GRID):
+    return Scan.from_stored(np.where(mask, 50, -860).astype(np.int16), grid)
+
+
+def outlined(scan, point_mm, predict=bright):
+    outline = outline_nodule(scan, point_mm, predict, SETTINGS)
+    whole = np.zeros(scan.hu.shape, bool)
+    whole[outline.box] = outline.mask
+    return whole
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_ball_is_outlined_from_any_voxel_inside_it(seed):
+    rng = np.random.default_rng(seed)
+    grid = Grid.axial((50, 90, 90), (rng.uniform(0.7, 3), *rng.uniform(0.6, 1, 2)), rng.uniform(-200, 200, 3))
+    truth = ball(rng.uniform((20, 35, 35), (30, 55, 55)), rng.uniform(3, 13), grid)
+    assert dice(outlined(scan_of(truth, grid), grid.to_mm(rng.choice(np.argwhere(truth)))), truth) > 0.95
+
+
+def test_a_mass_wider_than_the_first_view_is_followed_to_its_edge():
+    grid = Grid.axial((50, 150, 150), (3, 1, 1))
+    truth = ball((25, 70, 80), 55, grid)
+    assert dice(outlined(scan_of(truth, grid), grid.to_mm((20, 40, 60))), truth) > 0.97
+
+
+def test_the_outline_stops_where_the_nodule_ends():
+    lower, upper = ball((15, 40, 50), 6, GRID), ball((22, 40, 50), 5, GRID)
+    assert dice(outlined(scan_of(lower | upper), GRID.to_mm((15, 40, 50))), lower) > 0.97
+
+
+def test_a_nodule_in_the_corner_of_the_image_is_outlined():
+    truth = ball((0, 1, 108), 6, GRID)
+    assert dice(outlined(scan_of(truth), GRID.to_mm((0, 1, 108))), truth) > 0.95
+
+
+def test_a_faint_answer_is_cut_at_its_own_height():
+    truth = ball((20, 40, 50), 6, GRID)
+    assert dice(outlined(scan_of(truth), GRID.to_mm((20, 40, 50)), lambda views: 0.3 * bright(views)), truth) > 0.85
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_the_storage_order_does_not_change_the_outline(order):
+    truth = ball((20, 40, 50), 6, GRID) | ball((21, 44, 55), 4, GRID)
+    axial, flip = scan_of(truth), (slice(None, None, -1), slice(None), slice(None, None, -1))
+    grid = Grid(tuple(GRID.shape[axis] for axis in order), GRID.affine[:, [*order, 3]]).crop(flip)
+    stored, point = Scan.from_stored(axial.hu.transpose(order)[flip], grid), GRID.to_mm((20, 41, 52))
+    assert np.array_equal(stored.to_stored(outlined(stored, point)), outlined(axial, point).transpose(order)[flip])
+
+
+def test_every_point_keeps_its_place_and_says_what_became_of_it():
+    first, second = ball((10, 30, 30), 5, GRID), ball((28, 60, 80), 4, GRID)
+    points = GRID.to_mm([(10, 30, 30), (20, 70, 20), (11, 32, 31), (28, 60, 80)])
+    outlines = outline_points(scan_of(first | second), points, bright, SETTINGS)
+    statuses = [finding.status for finding in outlines.findings]
+    assert statuses == ["ok", "nothing at this point", "same nodule as label 1", "ok"]
+    assert np.unique(outlines.labels).tolist() == [0, 1, 4]
+    assert dice(outlines.labels == 4, second) > 0.95
+
+
+def test_a_point_outside_the_scan_is_refused():
+    with pytest.raises(InputError, match="outside"):
+        outline_points(scan_of(np.zeros(GRID.shape)), [(0, 0, 0)], bright, SETTINGS)
+
+
+def test_a_view_shows_no_slice_further_out_than_its_own():
+    for index, slice_mm in itertools.product(range(21), (0.5, 1.25, 5)):
+        assert all(min(index, 10) <= shown <= max(index, 10) for shown in shown_slices(index, 10, slice_mm))
+
+
+def test_sampling_is_linear_and_repeats_the_edge():
+    ramp = (3 * np.arange(5)[:, None] + np.arange(7))[None]
+    positions = np.array([[[1.5, -2, 4]], [[2.25, 3, 9]]])
+    assert sample(ramp, positions).tolist() == [[[6.75, 3, 18]]]
+
+
+def test_a_binary_label_is_split_into_parts_and_any_other_by_value():
+    first, second = ball((10, 30, 30), 5, GRID), ball((28, 60, 80), 4, GRID)
+    assert [mask.sum() for _, _, mask in split_nodules(255 * (first | second))] == [first.sum(), second.sum()]
+    assert [value for value, _, _ in split_nodules(7 * first + 3 * second)] == [3, 7]
+
+
+def test_inner_points_lie_in_the_deeper_half():
+    mask, rng = ball((20, 40, 50), 10, GRID), np.random.default_rng(0)
+    radii = [
+        np.linalg.norm((inner_point(mask, GRID.spacing_mm, rng) - (20, 40, 50)) * GRID.spacing_mm) for _ in range(50)
+    ]
+    assert 6 < max(radii) < 10 * 0.5 ** (1 / 3) + 0.7
