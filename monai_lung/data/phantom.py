@@ -222,37 +222,37 @@ def write_dicom(scan: Scan, folder: Path) -> None:
     directions = (scan.grid.affine[:3, :3] / spacing_mm).T
 
     image = Dataset()
-    image.update(
-        {
-            "SOPClassUID": CTImageStorage,
-            "Modality": "CT",
-            "ImageType": ["DERIVED", "SECONDARY", "AXIAL"],
-            "PatientName": "SYNTHETIC^PHANTOM",
-            "PatientID": f"SYNTHETIC-{digest[:8]}",
-            "QualityControlSubject": "YES",
-            "StudyDescription": NOTICE,
-            "SeriesDescription": NOTICE,
-            "ImageComments": NOTICE,
-            "Manufacturer": "monai_lung",
-            "StudyDate": "20000101",
-            "StudyTime": "000000",
-            "StudyID": "1",
-            "SeriesNumber": 1,
-            "BodyPartExamined": "CHEST",
-            "PatientPosition": "HFS",
-            "ImageOrientationPatient": decimals(directions[[2, 1]]),
-            "PixelSpacing": decimals(spacing_mm[1:]),
-            "SliceThickness": decimals(spacing_mm[0])[0],
-            "RescaleIntercept": 0,
-            "RescaleSlope": 1,
-            "RescaleType": "HU",
-            "WindowCenter": -600,
-            "WindowWidth": 1500,
-        }
-    )
+    header: dict[str, object] = {
+        "SOPClassUID": CTImageStorage,
+        "Modality": "CT",
+        "ImageType": ["DERIVED", "SECONDARY", "AXIAL"],
+        "PatientName": "SYNTHETIC^PHANTOM",
+        "PatientID": f"SYNTHETIC-{digest[:8]}",
+        "QualityControlSubject": "YES",
+        "StudyDescription": NOTICE,
+        "SeriesDescription": NOTICE,
+        "ImageComments": NOTICE,
+        "Manufacturer": "monai_lung",
+        "StudyDate": "20000101",
+        "StudyTime": "000000",
+        "StudyID": "1",
+        "SeriesNumber": 1,
+        "BodyPartExamined": "CHEST",
+        "PatientPosition": "HFS",
+        "ImageOrientationPatient": decimals(directions[[2, 1]]),
+        "PixelSpacing": decimals(spacing_mm[1:]),
+        "SliceThickness": decimals(spacing_mm[0])[0],
+        "RescaleIntercept": 0,
+        "RescaleSlope": 1,
+        "RescaleType": "HU",
+        "WindowCenter": -600,
+        "WindowWidth": 1500,
+    }
     # The standard wants these present even when there is nothing to say.
-    image.update(dict.fromkeys(["PatientBirthDate", "PatientSex", "ReferringPhysicianName", "AccessionNumber"], ""))
-    image.update(dict.fromkeys(["PositionReferenceIndicator", "KVP", "AcquisitionNumber"]))
+    header |= dict.fromkeys(["PatientBirthDate", "PatientSex", "ReferringPhysicianName", "AccessionNumber"], "")
+    header |= dict.fromkeys(["PositionReferenceIndicator", "KVP", "AcquisitionNumber"])
+    for keyword, value in header.items():
+        setattr(image, keyword, value)
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
         setattr(image, keyword, generate_uid(entropy_srcs=[digest, keyword]))
     image.file_meta = FileMetaDataset()

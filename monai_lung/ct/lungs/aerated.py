@@ -23,7 +23,7 @@ DENSE_SHARE, WHOLLY_DENSE_SHARE = 0.33, 0.9
 CUT_OFF_INSIDE_SHARE = 0.15  # a lung in a cardiac field of view has about 0.35
 VESSEL_CONTRAST_HU = 80
 VESSEL_RING_MM = 4.0
-FEWEST_VESSEL_SHARE = 0.006  # of a space's interior; lung has about 0.02
+VESSEL_SHARE, SPARSE_VESSEL_SHARE = 0.006, 0.002  # of a space's interior; healthy lung has about 0.02
 SMALLEST_LUNG_ML = 10.0
 LARGE_SPACE_ML = 50.0  # more than the interior of any trachea
 # The share of its surface that a space must have in common with lung to join it. Airways have up to 0.2.
@@ -58,9 +58,9 @@ def sort_air(coarse: Coarse) -> Air:
 
 def _padding(hu: np.ndarray) -> np.ndarray:
     """The pixels outside the reconstructed circle, where every pixel has the same value."""
-    corner = hu[:, 1:, 1:]
-    flat = (corner < PADDING_BELOW_HU) & (corner == hu[:, :-1, 1:]) & (corner == hu[:, 1:, :-1])
-    return np.pad(flat.mean(axis=0) > 0.5, (1, 0), "edge")
+    padded = np.pad(hu, ((0, 0), (1, 0), (1, 0)), "reflect")
+    flat = (hu < PADDING_BELOW_HU) & (hu == padded[:, :-1, 1:]) & (hu == padded[:, 1:, :-1])
+    return flat.mean(axis=0) > 0.5
 
 
 def _body(coarse: Coarse) -> np.ndarray:
@@ -89,13 +89,13 @@ def _looks_like_lung(spaces: np.ndarray, hu: np.ndarray, body: np.ndarray, coars
         for sign in (_convex_outline(body), hu > GAS_BELOW_HU, hu > ring + VESSEL_CONTRAST_HU)
     )
     interior_ml = np.bincount(owners, minlength=count) * coarse.voxel_ml
-    inside, is_dense, has_vessels = enclosed > 0.5, dense > DENSE_SHARE, vessels > FEWEST_VESSEL_SHARE
-    return np.where(
-        interior_ml >= LARGE_SPACE_ML,
-        (inside & (has_vessels | (dense > WHOLLY_DENSE_SHARE)))
-        | ((enclosed > CUT_OFF_INSIDE_SHARE) & has_vessels & is_dense),
-        inside & has_vessels & is_dense & (interior_ml >= SMALLEST_LUNG_ML),
-    )
+    inside, is_dense, has_vessels = enclosed > 0.5, dense > DENSE_SHARE, vessels > VESSEL_SHARE
+    typical = inside & is_dense & has_vessels
+    emphysematous = inside & (vessels > SPARSE_VESSEL_SHARE)
+    cut_off = (enclosed > CUT_OFF_INSIDE_SHARE) & is_dense & has_vessels
+    blurred = inside & (dense > WHOLLY_DENSE_SHARE)
+    large = interior_ml >= LARGE_SPACE_ML
+    return (typical & (interior_ml >= SMALLEST_LUNG_ML)) | (large & (emphysematous | cut_off | blurred))
 
 
 def _convex_outline(body: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class Coarse:
         for index in range(len(hu)):
             slab = np.clip(scan.hu[index * depth : (index + 1) * depth], *HU_RANGE)
             plane = np.pad(slab.sum(axis=0, dtype=np.float32), overhang, "edge")
-            rows = sum(plane[row::height] for row in range(height))
+            rows = plane.reshape(-1, height, plane.shape[1]).sum(axis=1)
             hu[index] = np.rint(sum(rows[:, column::width] for column in range(width)) / (len(slab) * height * width))
         return cls(hu, grid, factors)
 

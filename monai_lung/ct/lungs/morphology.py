@@ -38,7 +38,7 @@ def close(mask: np.ndarray, radius_mm: float, spacing_mm: np.ndarray) -> np.ndar
 
 
 def bounding_box(mask: np.ndarray, margin: int = 0) -> Box:
-    plane = mask.any(axis=0)
+    plane = np.asarray(mask.any(axis=0))
     spans = [np.flatnonzero(hit) for hit in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
     return tuple(slice(max(span[0] - margin, 0), span[-1] + 1 + margin) for span in spans)
 

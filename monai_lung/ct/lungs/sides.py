@@ -14,6 +14,8 @@ BRIDGING_ML = 1.0
 MOST_EROSIONS = 8
 ONE_LUNG_BELOW_SHARE = 0.05
 EDGE_COLUMNS = 5
+SPINE_ABOVE_HU, SPINE_SMOOTHING_MM = 100, 10.0
+SPINE_SHARE = 0.3  # a spine has 0.45 or more, ribs and shoulder blades under 0.25
 
 
 def split_sides(air: Air, coarse: Coarse) -> np.ndarray:
@@ -54,7 +56,8 @@ def _left_of_midline_mm(air: Air, coarse: Coarse, slices: slice) -> np.ndarray:
     along = (
         np.arange(size, dtype=np.float32) * float(step) for size, step in zip(air.body.shape, steps_mm, strict=True)
     )
-    x_mm = sum(np.ix_(*along))
+    by_slice, by_row, by_column = np.ix_(*along)
+    x_mm = by_slice + by_row + by_column
     x_mm -= x_mm.min()
     body = air.body[slices]
     planes = np.rint(x_mm[slices][body]).astype(int)
@@ -66,13 +69,18 @@ def _left_of_midline_mm(air: Air, coarse: Coarse, slices: slice) -> np.ndarray:
     )
     offset_mm = x_mm - float(np.argmax((bone + 1) * tissue))
 
-    # A field that ends short of the spine shows room, chest wall and a cut lung, and that wall is no midline.
+    # In a field that ends short of the spine, that plane is the chest wall, and the midline lies past the cut lung.
     on_left = np.mean(offset_mm[air.lung] > 0)
-    if min(on_left, 1 - on_left) < ONE_LUNG_BELOW_SHARE:
+    if min(on_left, 1 - on_left) < ONE_LUNG_BELOW_SHARE and not _shows_spine(coarse, slices, offset_mm):
         seen = np.flatnonzero(~air.padding.all(axis=0))
-        edges = seen[:EDGE_COLUMNS], seen[-EDGE_COLUMNS:]
-        behind_wall, behind_lung = edges if on_left > 0.5 else edges[::-1]
-        room = air.other_spaces[slices][..., behind_wall] > 0
-        if room.sum() > (body | air.lung[slices])[..., behind_wall].sum() * 3 and air.lung[..., behind_lung].any():
+        if air.lung[..., seen[-EDGE_COLUMNS:] if on_left > 0.5 else seen[:EDGE_COLUMNS]].any():
             return x_mm - x_mm.max() if on_left > 0.5 else x_mm
     return offset_mm
+
+
+def _shows_spine(coarse: Coarse, slices: slice, offset_mm: np.ndarray) -> bool:
+    """Whether a thick column of bone runs through the slices near the supposed midline."""
+    bony = (coarse.hu[slices] > SPINE_ABOVE_HU).mean(axis=0)
+    share = ndimage.gaussian_filter(bony, SPINE_SMOOTHING_MM / coarse.spacing_mm[1:], mode="constant")
+    near = np.abs(offset_mm[(slices.start + slices.stop) // 2]) < MEDIASTINUM_REACH_MM
+    return bool((share[near] > SPINE_SHARE).any())
