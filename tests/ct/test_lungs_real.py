@@ -54,6 +54,13 @@ def test_part_of_the_chest(whole, box):
     assert_same_lungs(segment_lungs(cropped(scan, box)), mask[box], 0.95)
 
 
+def test_a_field_of_view_aimed_at_one_lung_keeps_the_edge_of_the_other_apart(real_data):
+    scan = cropped(read_scan(real_data / "scans" / "LIDC-IDRI-0006"), np.s_[:, 120:400, 220:500])
+    mask = segment_lungs(in_circle(scan, (140, 140), 140)[0])
+    assert (mask[:, :, :20] == RIGHT).sum() > 0.95 * (mask[:, :, :20] > 0).sum() > 0
+    assert not (mask[:, :, 80:] == RIGHT).any()
+
+
 def test_one_lung(whole):
     scan, mask = whole
     assert_same_lungs(segment_lungs(with_hu(scan, mask == RIGHT, 20)), mask * (mask == LEFT), 0.99)

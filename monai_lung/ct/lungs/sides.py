@@ -11,6 +11,7 @@ RIGHT, LEFT = 1, 2
 
 MEDIASTINUM_REACH_MM = 30.0
 BRIDGING_ML = 1.0
+LARGE_CORE_ML = 8.0
 MOST_EROSIONS = 8
 ONE_LUNG_BELOW_SHARE = 0.05
 EDGE_COLUMNS = 5
@@ -35,7 +36,10 @@ def split_sides(air: Air, coarse: Coarse) -> np.ndarray:
         owners, offset_mm = parts[inside], left_of_midline_mm[inside]
         right, left = (np.bincount(owners, sign * offset_mm > MEDIASTINUM_REACH_MM, minlength=1) for sign in (-1, 1))
         bridging = (np.minimum(right, left) * coarse.voxel_ml > BRIDGING_ML) & (erosions < MOST_EROSIONS)
-        markers[inside] = np.select([bridging, right > left, left > right], [0, RIGHT, LEFT])[owners]
+        # A small core near the midline is left for its neighbours to claim.
+        large = np.bincount(owners, minlength=1) * coarse.voxel_ml > LARGE_CORE_ML
+        leaning = np.where(left != right, left - right, large * np.bincount(owners, offset_mm, minlength=1))
+        markers[inside] = np.select([bridging, leaning < 0, leaning > 0], [0, RIGHT, LEFT])[owners]
         if not bridging.any():
             break
         undecided = erode(bridging[parts], 1, VOXEL)
