@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,11 @@ from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.data.splits import SPLITS, patient_hash
 from monai_lung.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 MASK_KEYS = ("label", "reader_bits", "other_nodules")
 FILE_KEYS = ("image", *MASK_KEYS)
+NUMBER_KEYS = ("readers", "texture")
 PROBLEMS_SHOWN = 20
 
 Item = dict[str, Any]
@@ -34,7 +38,7 @@ class Datalist:
         self._items = {split: self._listed(content, split) for split in dict.fromkeys((*SPLITS, *splits))}
         self._splits = tuple(splits)
         self._refuse([f'The "{split}" split is empty or absent.' for split in splits if not self._items[split]])
-        self._refuse(self._missing_files() + self._shared_patients())
+        self._refuse(self._incomplete_items() + self._shared_patients())
         self._digest = hashlib.sha256()
         self._empty_labels: set[str] = set()
         self._splits_of_image: dict[str, set[str]] = defaultdict(set)
@@ -74,11 +78,11 @@ class Datalist:
             items.append(item)
         return items
 
-    def _missing_files(self) -> list[str]:
+    def _incomplete_items(self) -> list[str]:
         problems = []
         for split in self._splits:
             for place, item in enumerate(self[split], 1):
-                problems += [f'Item {place} of "{split}" has no "{key}".' for key in FILE_KEYS[:2] if key not in item]
+                problems += [f'Item {place} of "{split}" {fault}.' for fault in _faults_of(item)]
                 paths = [item[key] for key in FILE_KEYS if key in item]
                 problems += [f"{path} is missing." for path in paths if not Path(path).exists()]
         return problems
@@ -100,6 +104,7 @@ class Datalist:
         return list(problems.values())
 
     def _read_split(self, split: str) -> list[str]:
+        logger.info(f'Checking the {len(self[split])} items of "{split}".')
         problems = []
         for item in self[split]:
             try:
@@ -127,3 +132,16 @@ class Datalist:
         )
         for mask in masks.values():
             self._digest.update(mask.tobytes())
+
+
+def _faults_of(item: Item) -> Iterator[str]:
+    yield from (f'has no "{key}"' for key in ("image", "label") if key not in item)
+    nodules = item.get("nodules", [])
+    if not isinstance(nodules, list) or not all(isinstance(nodule, dict) and "label" in nodule for nodule in nodules):
+        yield 'is malformed: "nodules" must be a list such as [{"label": 1}]'
+        return
+    for facts in (item, *nodules):
+        for key in NUMBER_KEYS:
+            value = facts.get(key)
+            if value is not None and not (isinstance(value, int | float) and value > 0):
+                yield f'is malformed: "{key}" must be a number above 0, without quotes'

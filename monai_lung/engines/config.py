@@ -11,7 +11,6 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from monai.bundle import ConfigParser, ConfigWorkflow, ReferenceResolver
-from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 
 from monai_lung.bundle_folder import BundleFolder
 from monai_lung.errors import InputError
@@ -141,7 +140,7 @@ def _check_foreign_configs(parser: ConfigParser, bundle: BundleFolder, configs: 
 
 def _check_ids(config: Config, own_configs: list[Config]) -> None:
     """MONAI accepts any override. One that is neither the bundle's nor referred to would do nothing."""
-    known = {*ENTRY_IDS, *DEFAULT_MLFLOW_SETTINGS["configs"]}
+    known = {*ENTRY_IDS, *TRACKING_IDS, "tracking_uri", "experiment_name", "run_name"}
     for own in own_configs:
         known |= set(_ids(own))
     used = {name.replace("::", "#") for name in ReferenceResolver.match_refs_pattern(f"${config}")}

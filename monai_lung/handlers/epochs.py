@@ -28,7 +28,7 @@ class EpochSeeder:
     def __call__(self, trainer: SupervisedTrainer) -> None:
         torch_seed, transform_seed = np.random.SeedSequence([self.seed, trainer.state.epoch]).generate_state(2).tolist()
         torch.manual_seed(torch_seed)
-        set_rnd(trainer.data_loader.dataset, transform_seed)  # type: ignore[attr-defined]
+        set_rnd(trainer.data_loader.dataset, transform_seed)  # type: ignore[union-attr]
 
 
 class LossProgress:

@@ -12,7 +12,11 @@ from monai_lung.nodules.labels import box_of
 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:
-    return _share(2 * np.count_nonzero(first & second), np.count_nonzero(first) + np.count_nonzero(second))
+    return _share(2 * _count(first & second), _count(first) + _count(second))
+
+
+def _count(mask: np.ndarray) -> int:
+    return int(np.count_nonzero(mask))
 
 
 def _share(part: float, whole: float) -> float:
@@ -21,8 +25,8 @@ def _share(part: float, whole: float) -> float:
 
 def overlap_scores(outline: np.ndarray, reference: np.ndarray) -> dict[str, float]:
     """Of two masks within the nodule's window, whose size decides the figures that count background."""
-    hit = np.count_nonzero(outline & reference)
-    extra, missed = np.count_nonzero(outline) - hit, np.count_nonzero(reference) - hit
+    hit = _count(outline & reference)
+    extra, missed = _count(outline) - hit, _count(reference) - hit
     clear = reference.size - hit - extra - missed
     slice_scores = [dice(*planes) for planes in zip(outline, reference, strict=True) if planes[1].any()]
     iou = _share(hit, hit + extra + missed)
@@ -36,15 +40,15 @@ def overlap_scores(outline: np.ndarray, reference: np.ndarray) -> dict[str, floa
         "sensitivity": _share(hit, hit + missed),
         "specificity": _share(clear, clear + extra),
         "labelled_slices": len(slice_scores),
-        "true_positives": int(hit),
-        "false_positives": int(extra),
-        "false_negatives": int(missed),
+        "true_positives": hit,
+        "false_positives": extra,
+        "false_negatives": missed,
     }
 
 
 def auc(probability: np.ndarray, reference: np.ndarray) -> float:
     """The chance that a nodule voxel outranks a background voxel. MONAI's loops over every voxel in Python."""
-    inside = np.count_nonzero(reference)
+    inside = _count(reference)
     rank_sum = rankdata(probability.ravel().astype(float))[reference.ravel()].sum()
     return float(_share(rank_sum - inside * (inside + 1) / 2, inside * (reference.size - inside)))
 

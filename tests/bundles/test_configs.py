@@ -1,0 +1,70 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from monai.bundle import ConfigParser, ConfigWorkflow
+
+from monai_lung.bundle_folder import BundleFolder
+from monai_lung.errors import InputError
+from tests.bundle_runs import BUNDLE, command_line, run, train
+
+
+def test_training_and_inference_define_the_same_model():
+    training, inference = (BundleFolder(BUNDLE).config(name) for name in ("train", "inference"))
+    assert training["settings"] == inference["settings"]
+    assert training["network_def"] == inference["network_def"]
+
+
+def test_the_paper_overlay_changes_only_what_exists():
+    parser = ConfigParser(BundleFolder(BUNDLE).config("train"))
+    assert [key for key in BundleFolder(BUNDLE).config("paper") if key not in parser] == []
+
+
+@pytest.mark.parametrize(("name", "kind"), [("train", "train"), ("inference", "infer")])
+def test_configs_have_the_properties_that_monai_asks_for(trained, dataset, tmp_path, name, kind):
+    data = dataset if name == "train" else dataset / "image"
+    paths = {"bundle_root": str(trained), "dataset_dir": str(data), "output_dir": str(tmp_path)}
+    workflow = ConfigWorkflow(str(trained / f"configs/{name}.json"), workflow_type=kind, logging_file=False, **paths)
+    workflow.initialize()
+    assert workflow.check_properties() == []
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"epoch": 1}, "--epoch is not a setting.*Did you mean --epochs"),
+        ({"train#handler": []}, "--train#handler is not a setting"),
+        ({"epochs": 0}, "--epochs must be a whole number"),
+        ({"batch_size": 1.5}, "--batch_size must be a whole number"),
+        ({"settings#flips": "no"}, "--settings#flips must be a plain value"),
+        ({"start_from": True}, "--start_from needs one path"),
+        ({"start_from": "run#2"}, "path that holds #"),
+        ({"start_from": "nowhere"}, "no weights to start from"),
+        ({"bundle_root": "."}, "Add --bundle_root"),
+    ],
+)
+def test_bad_overrides_are_refused_before_anything_is_written(dataset, tmp_path, overrides, message):
+    with pytest.raises(InputError, match=message):
+        train(dataset, tmp_path / "out", **overrides)
+    assert not (tmp_path / "out").exists()
+
+
+def test_false_as_the_command_line_spells_it_is_false(dataset, tmp_path):
+    train(dataset, tmp_path, epochs=1, **{"network_def#super_tokens": "false", "mlflow": "false"})
+    assert json.loads((tmp_path / "configs/inference.json").read_text())["network_def"]["super_tokens"] is False
+    assert not (tmp_path / "mlflow.db").exists()
+
+
+def test_one_bundles_configs_do_not_run_anothers_weights(trained, dataset, tmp_path):
+    with pytest.raises(InputError, match="trained with other settings"):
+        run(BUNDLE, ["inference"], bundle_root=trained, dataset_dir=dataset / "image", output_dir=tmp_path)
+
+
+def test_the_command_line_ends_bad_input_with_one_message(trained, dataset, tmp_path):
+    configs = "['configs/train.json','configs/evaluate.json']"
+    words = command_line("evaluation", config_file=configs, dataset_dir=dataset, output_dir=tmp_path, split="training")
+    done = subprocess.run([sys.executable, *words], cwd=trained, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("error: These weights were trained on 4 of the 4 patients")
+    assert "Traceback" not in done.stderr + done.stdout
