@@ -15,8 +15,8 @@ from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix
 from monai_lung.data.slices import SLICE_SUFFIXES
 
 _EXTENSION = re.compile(f"({'|'.join(map(re.escape, (*VOLUME_SUFFIXES, *SLICE_SUFFIXES, '.dcm')))})$")
-_MASK_WORD = re.compile(r"(^|[_. -])(masks?|labels?|segs?|segmentations?|gt)$|^(mask|label|seg|gt)[_-]")
-_IMAGE_WORD = re.compile(r"(^|[_. -])(images?|imgs?|ct)$|^(image|img|ct)[_-]")
+_MASK_WORD = re.compile(r"((^|[_. -])(masks?|labels?|segs?|segmentations?|gt))+$|^(mask|label|seg|segmentation|gt)[_-]")
+_IMAGE_WORD = re.compile(r"(^|[_. -])(images?|imgs?|ct|volume)$|^(image|img|ct|volume)[_-]")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
 
 
@@ -85,7 +85,7 @@ def files_under(root: Path) -> list[Path]:
             files.append(path)
         elif path.resolve() not in seen:
             seen.add(path.resolve())
-            pending += [entry for entry in path.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
+            pending += [entry for entry in path.iterdir() if not entry.name.startswith(".")]
     return sorted(files)
 
 

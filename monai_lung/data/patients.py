@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from monai_lung.ct.tables import read_table
+from monai_lung.data.lidc import series_patients
 from monai_lung.data.pairing import Case, name_key
 from monai_lung.data.splits import LIDC_PATIENT, pseudonym, split_of
 from monai_lung.errors import InputError
 
 _PATIENT_THEN_SLICE = re.compile(r"(\D*\d+)\D+\d")
+_UID = re.compile(r"\d+(?:\.\d+){5,}")
 SPLIT_SPELLINGS = {
     "training": "training",
     "train": "training",
@@ -69,8 +71,10 @@ def assign_patients(
     if table and table.patient_by_scan:
         patients = {case: table.patient_of(case) for case in cases}
     else:
-        patients = {case: pseudonym(_slice_owner(case) if are_slices else _scan_owner(case)) for case in cases}
-        if guessed := sum(not case.patient_id and not LIDC_PATIENT.search(case.name) for case in cases):
+        lidc, owner = series_patients(), _slice_owner if are_slices else _scan_owner
+        known = {case: _lidc_patient(case, lidc) for case in cases}
+        patients = {case: pseudonym(known[case] or owner(case)) for case in cases}
+        if guessed := sum(not case.patient_id and not known[case] for case in cases):
             rule = "grouped into patients by their folders or names" if are_slices else "each taken as one patient"
             notes.append(
                 f"{guessed} file(s) have no PatientID and were {rule}. If that is wrong, give --patients FILE.csv, "
@@ -84,6 +88,15 @@ def assign_patients(
     return {case: (patient, splits.get(patient, split_of(patient))) for case, patient in patients.items()}, notes
 
 
+def _lidc_patient(case: Case, patient_by_series: dict[str, str]) -> str | None:
+    """Copies of LIDC-IDRI, LUNA16's among them, must keep their patient, or a bundle is scored on what it learnt."""
+    for uid in (case.series_uid, *_UID.findall(case.name)):
+        if uid in patient_by_series:
+            return patient_by_series[uid]
+    named = LIDC_PATIENT.search(case.patient_id) or LIDC_PATIENT.search(case.name)
+    return named[0] if named else None
+
+
 def _scan_owner(case: Case) -> str:
     return case.patient_id or case.series_uid or name_key(case.name).removesuffix("_0000")
 
@@ -91,6 +104,6 @@ def _scan_owner(case: Case) -> str:
 def _slice_owner(case: Case) -> str:
     """Its top folder, or else its name up to the first of several numbers. What is left counts as one patient."""
     name = case.bare_name
-    if "/" in name or LIDC_PATIENT.search(name):
-        return name if LIDC_PATIENT.search(name) else name.partition("/")[0]
+    if "/" in name:
+        return name.partition("/")[0]
     return found[1] if (found := _PATIENT_THEN_SLICE.match(name)) else "unknown"

@@ -16,7 +16,7 @@ SLICE_SUFFIXES = (".png", ".jpg", ".jpeg")
 MAX_SIDE_PIXELS = 2048
 NOMINAL_THICKNESS_MM = 1.0
 PIXEL_RANGE_MM = (0.05, 5.0)
-HU_RANGE = (-4096, 8192)
+HU_RANGE = (-32768, 65535)  # what 16 bits can span
 MAX_BLACK_HU = -500
 # Grey levels that JPEG compression alone can add to a flat area or put between the channels of a grey picture.
 JPEG_NOISE = 32
@@ -48,7 +48,12 @@ def read_slice(path: Path, form: SliceFormat) -> Scan:
             raise InputError(f"{path} is in colour. Export the slice in grey, with nothing drawn on it.")
         pixels = np.median(pixels, axis=2).astype(pixels.dtype)
     low, high = form.window_hu
-    hu = np.rint(low + (high - low) * (pixels / np.iinfo(pixels.dtype).max)).astype(np.int16)[None]
+    hu = np.rint(low + (high - low) * (pixels / np.iinfo(pixels.dtype).max))[None]
+    if pixels.dtype.itemsize == 2 and hu.max() < MAX_BLACK_HU:
+        raise InputError(
+            f"{path} has 16 bits but values only up to {pixels.max()}, so in this window it holds no tissue. "
+            "The window is the HU of 0 and of 65535: for values that are HU + 1024, give -1024 64511."
+        )
     grid = Grid.axial(hu.shape, (NOMINAL_THICKNESS_MM, form.pixel_mm, form.pixel_mm))
     return Scan.from_stored(as_hu(hu, path), grid, ScanInfo(path.stem, path))
 

@@ -71,8 +71,10 @@ def prepare(
         run = partial(_run, output=output, whole_scans=whole_scans)
         for job, outcome in zip(jobs, in_parallel(run, jobs, workers, "Preparing" if progress else None), strict=True):
             _add(result, job, outcome)
-        if any(result.datalist.values()):
+        if items := [item for split in result.datalist.values() for item in split]:
             datalist.write_json(DATALIST, result.datalist)
+            if whole_scans and not any(item["nodules"] for item in items):
+                result.notes.append("No scan has a nodule, so nothing can be trained on this data set alone.")
         elif not result.failures:
             result.failures.append("No scan has a nodule to crop, so there is no data set.")
 

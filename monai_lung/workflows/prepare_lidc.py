@@ -33,13 +33,14 @@ def prepare_lidc(
         raise InputError(f"{root} is not a folder. Give the folder that LIDC-IDRI was downloaded to.")
     patient_of = series_patients()
     series_count = Counter(patient_of.values())
-    found = in_parallel(find_scans, [[part] for part in _parts(root)], workers, "Looking" if progress else None)
+    find = partial(find_scans, labelled=frozenset(patient_of))
+    found = in_parallel(find, [[part] for part in _parts(root)], workers, "Looking" if progress else None)
 
     result = Prepared()
     jobs: dict[str, Job] = {}
     strangers = []
     for source in (source for sources in found for source in sources):
-        uid = source.dicom_images[0].series_uid if source.dicom_images else ""
+        uid = source.series_uid
         if patient := patient_of.get(uid):
             if source.problem:
                 result.failures.append(source.problem)

@@ -112,7 +112,7 @@ def _pair_up(images: Path, labels: Path, series: str | None, slices: bool) -> tu
     if slices:
         found = [ScanSource(relative_name(path, images), path, (path,)) for path in find_slices(images)]
     else:
-        found = find_scans([images], series)
+        found = find_scans([images], series, labelled={mask.series_uid for mask in masks} - {""})
     mask_files = {mask.path.resolve() for mask in masks}
     sources = {_case(source, images): source for source in found if source.path.resolve() not in mask_files}
     if not sources:
@@ -136,13 +136,13 @@ def _why_no_masks(images: Path, labels: Path, slices: bool) -> str:
 
 
 def _case(source: ScanSource, images: Path) -> Case:
-    series_uid = source.dicom_images[0].series_uid if source.dicom_images else ""
-    return Case(source.path, relative_name(source.path, images), series_uid, source.patient_id or "")
+    return Case(source.path, relative_name(source.path, images), source.series_uid, source.patient_id or "")
 
 
 def _load(source: ScanSource, mask_files: Sequence[Path], reading: _Reading) -> LabelledScan:
     scan = read_slice(source.path, reading.slices) if reading.slices else read_scan(source)
-    masks = ((file, (read_slice_mask if reading.slices else read_mask)(file, scan)) for file in mask_files)
+    read = read_slice_mask if reading.slices else partial(read_mask, only=reading.label_values)
+    masks = ((file, read(file, scan)) for file in mask_files)
     nodules = nodules_in(masks, scan.grid.spacing_mm, reading.label_values)
     sure = [nodule for nodule in nodules if not is_speck(nodule, scan.grid.spacing_mm)]
     doubtful = [nodule for nodule in nodules if nodule not in sure]

@@ -10,9 +10,22 @@ from monai_lung.ct.grid import Grid
 from monai_lung.ct.writing import write_volume
 from monai_lung.data import store
 from monai_lung.data.datalist import Datalist
+from monai_lung.data.lidc import series_patients
 from monai_lung.errors import InputError
 from monai_lung.workflows.prepare_pairs import prepare_pairs
-from tests.dicom_series import GRID, MARKER, MARKER_HU, MARKER_MM, SHAPE, marked_hu, random_storage, write_series
+from tests.ct.reading.test_masks import write_seg
+from tests.dicom_series import (
+    GRID,
+    MARKER,
+    MARKER_HU,
+    MARKER_MM,
+    SHAPE,
+    make_slices,
+    marked_hu,
+    random_storage,
+    save_slices,
+    write_series,
+)
 from tests.prepared import items_in, volumes_of
 
 FIRST = np.s_[1:4, 7:12, 25:30]  # around the marker
@@ -73,6 +86,8 @@ def test_label_and_image_stay_together_in_any_storage(tmp_path, seed):
         ("images/{}.nii.gz", "labels/{}_mask.nrrd"),
         ("images/{}_0000.nii.gz", "labels/{}.nii.gz"),
         ("images/{}_ct.mha", "labels/seg_{}.nii"),
+        ("images/volume-{}.nii", "labels/segmentation-{}.nii"),
+        ("images/{}.nrrd", "labels/{}_Segmentation.seg.nrrd"),
         ("images/{}/chest.nii.gz", "labels/{}/nodule.nii.gz"),
         ("images/{}/chest.nii.gz", "labels/{}.nii.gz"),
         ("images/{}/ct.nii.gz", "images/{}/mask.nii.gz"),
@@ -179,6 +194,32 @@ def test_dicom_scans_of_one_patient_stay_together_and_unnamed(tmp_path, capsys):
     texts = [*capsys.readouterr(), *map(str, (tmp_path / "out").rglob("*"))]
     texts += [path.read_text() for path in (tmp_path / "out").rglob("*.json")]
     assert not any(secret in text.lower() for text in texts for secret in ("mrn4711", "hidden"))
+
+
+def test_copies_of_lidc_keep_their_patient_and_split(tmp_path):
+    uid_of = {patient: uid for uid, patient in series_patients().items()}
+    write_pair(tmp_path, f"subset0/{uid_of['LIDC-IDRI-0001']}")
+    write_series(tmp_path / "images" / "b", PatientID="anonymous", SeriesInstanceUID=uid_of["LIDC-IDRI-0005"])
+    write_volume(tmp_path / "labels" / "b.nii", mask_of(), GRID)
+    write_pair(tmp_path, "lidc-idri-0002_ct")
+    assert run(tmp_path).notes == []
+    assert [(item["patient"], item["split"]) for item in items_in(tmp_path / "out")] == [
+        ("LIDC-IDRI-0002", "training"),
+        ("LIDC-IDRI-0005", "validation"),
+        ("LIDC-IDRI-0001", "test"),
+    ]
+
+
+def test_a_seg_chooses_its_series_and_the_label_values_its_segment(tmp_path):
+    slices = make_slices()
+    save_slices(slices, tmp_path / "images" / "lung kernel")
+    write_series(tmp_path / "images" / "soft kernel", marked_hu(1))
+    (tmp_path / "labels").mkdir()
+    write_seg(tmp_path / "labels" / "seg.dcm", slices, np.stack([np.ones(SHAPE, np.uint8), mask_of()], -1))
+    assert run(tmp_path, label_values=[2]).failures == []
+    assert [item["seriesuid"] for item in items_in(tmp_path / "out")] == [slices[0].SeriesInstanceUID]
+    assert label_sizes(tmp_path / "out") == [75]
+    assert any("No scan has a nodule" in note for note in run(tmp_path, label_values=[3], whole_scans=True).notes)
 
 
 def test_the_table_gives_patients_and_splits_without_redoing_scans(tmp_path):

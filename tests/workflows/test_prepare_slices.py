@@ -63,6 +63,15 @@ def test_slices_that_cannot_be_trusted_fail(tmp_path, image, mask, cause):
     assert cause in run(tmp_path).failures[0]
 
 
+def test_sixteen_bits_that_hold_hu_plus_1024(tmp_path):
+    hu = np.where(DISC, 120, -720)
+    save(tmp_path / "images" / "a.png", (hu + 1024).astype(np.uint16))
+    save(tmp_path / "labels" / "a.png", WHITE)
+    assert "-1024 64511" in run(tmp_path, SliceFormat((-1024, 3071), 0.75)).failures[0]
+    assert run(tmp_path, SliceFormat((-1024, 64511), 0.75)).failures == []
+    assert np.array_equal(volumes_of(tmp_path / "out", items_in(tmp_path / "out")[0])[0].hu[0], hu)
+
+
 def test_window_and_pixel_size_must_be_stated_and_plausible(tmp_path):
     save(tmp_path / "images" / "a.png", GREY)
     save(tmp_path / "labels" / "a.png", WHITE)

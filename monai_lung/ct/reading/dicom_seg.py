@@ -1,6 +1,6 @@
 """DICOM Segmentation objects as label maps."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 
 
-def read_seg(path: Path, scan: Scan) -> np.ndarray:
+def read_seg(path: Path, scan: Scan, only: Collection[int]) -> np.ndarray:
     """The segment numbers on the scan's grid. `path` is the file, or a folder that holds it alone."""
     import pydicom
 
@@ -34,7 +34,7 @@ def read_seg(path: Path, scan: Scan) -> np.ndarray:
     if not isinstance(header, DamagedDicom) and not (isinstance(header, OtherDicom) and header.kind == "SEG"):
         found = f" but DICOM {header.kind if isinstance(header, OtherDicom) else 'CT'}" if header else ""
         raise InputError(f"{path} is not a mask file{found}. Give a NIfTI, NRRD, MetaImage or DICOM SEG file.")
-    label_map = LabelMap(path, scan)
+    label_map = LabelMap(path, scan, only)
     try:
         with quiet_pydicom():
             dataset = pydicom.dcmread(path, force=True)

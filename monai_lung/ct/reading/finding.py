@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from monai_lung.ct.reading.dicom_headers import DamagedDicom, DicomFile, DicomImage, OtherDicom, read_dicom_header
 from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix, unique_ids, without_extension
-from monai_lung.ct.reading.series import THINNEST, damage_message, dicom_sources, not_ct, refused, series_source
+from monai_lung.ct.reading.series import THINNEST, Series, damage_message, dicom_sources, not_ct, refused, series_source
 from monai_lung.ct.reading.source import ScanSource
 from monai_lung.ct.reading.volume_files import read_volume_header, volume_files
 from monai_lung.errors import InputError
@@ -21,11 +21,14 @@ DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _FORMATS = "Give a folder of DICOM files or a NIfTI, NRRD or MetaImage file, and unpack archives first."
 
 
-def find_scans(paths: Sequence[Path | str], series: str | None = None) -> list[ScanSource]:
+def find_scans(
+    paths: Sequence[Path | str], series: str | None = None, *, labelled: Collection[str] = ()
+) -> list[ScanSource]:
     """Every scan in `paths`, sorted by path, with ids that are unique and safe as folder names.
 
-    `series` is a SeriesInstanceUID, or "thinnest" to choose within each study. An input that cannot be used gives
-    a source with `problem` set, so that a batch goes on.
+    `series` is a SeriesInstanceUID, or "thinnest" to choose within each study. A study that holds any of the
+    `labelled` UIDs gives those series and needs no choice. An input that cannot be used gives a source with `problem`
+    set, so that a batch goes on.
     """
     dicom_in, real_folder = cache(_dicom_in), cache(os.path.realpath)
     found: dict[object, ScanSource] = {}
@@ -34,7 +37,9 @@ def find_scans(paths: Sequence[Path | str], series: str | None = None) -> list[S
         if path in known_files:  # a shell pattern names every slice of a series
             continue
         try:
-            sources = _in_folder(path, series, dicom_in) if path.is_dir() else [_in_file(path, series, dicom_in)]
+            sources = (
+                _in_folder(path, series, labelled, dicom_in) if path.is_dir() else [_in_file(path, series, dicom_in)]
+            )
         except OSError as error:
             sources = [_unreadable(path, error)]
         for source in sources:
@@ -76,10 +81,12 @@ def _in_file(path: Path, series: str | None, dicom_in: Callable[[Path], list[Dic
         for file in beside
         if isinstance(file, DicomImage) and (file.patient_id, file.series_uid) == (header.patient_id, header.series_uid)
     ]
-    return series_source(images or [header], [file for file in beside if isinstance(file, DamagedDicom)])
+    return series_source(Series.of(images or [header]), [file for file in beside if isinstance(file, DamagedDicom)])
 
 
-def _in_folder(root: Path, series: str | None, dicom_in: Callable[[Path], list[DicomFile]]) -> list[ScanSource]:
+def _in_folder(
+    root: Path, series: str | None, labelled: Collection[str], dicom_in: Callable[[Path], list[DicomFile]]
+) -> list[ScanSource]:
     dicom: list[DicomFile] = []
     volumes: list[Path] = []
     sources: list[ScanSource] = []
@@ -96,7 +103,7 @@ def _in_folder(root: Path, series: str | None, dicom_in: Callable[[Path], list[D
             volumes += [entry for entry in entries if has_suffix(entry, VOLUME_SUFFIXES) and not entry.is_dir()]
         except OSError as error:
             sources.append(_unreadable(folder, error))
-    sources += dicom_sources(dicom, root, series)
+    sources += dicom_sources(dicom, root, series, labelled)
     has_dicom_ct = any(isinstance(file, DicomImage) for file in dicom)
     for path in volumes:
         source, unsigned = _volume_source(path)

@@ -1,5 +1,6 @@
 """Assembling a label map from segments that each cover a part of the scan."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,16 @@ def another_grid(path: Path, grid: Grid, scan: Scan) -> InputError:
 
 
 class LabelMap:
-    """`labels` is axial, on the scan's grid."""
+    """`labels` is axial, on the scan's grid. If `only` names any labels, other segments are passed over."""
 
-    def __init__(self, path: Path, scan: Scan) -> None:
-        self.path, self.scan = path, scan
+    def __init__(self, path: Path, scan: Scan, only: Collection[int]) -> None:
+        self.path, self.scan, self.only = path, scan, only
         self.labels = np.zeros(scan.grid.shape, np.uint8)
 
     def add(self, mask: np.ndarray, grid: Grid, label: int) -> None:
         """Mark a segment whose voxels coincide with some of the scan's, in any axis order."""
+        if self.only and label not in self.only:
+            return
         scan_grid = self.scan.grid
         axial = Reorientation.between(grid, scan_grid).axial_grid(grid)
         same_size = np.all(np.isclose(axial.spacing_mm, scan_grid.spacing_mm, rtol=0.01) | np.equal(axial.shape, 1))

@@ -1,5 +1,6 @@
 """Reading a mask onto its scan's grid. Nothing is ever resampled."""
 
+from collections.abc import Collection
 from itertools import count
 from pathlib import Path
 
@@ -17,22 +18,27 @@ from monai_lung.errors import InputError
 WHOLE_TOLERANCE = 1e-3
 
 
-def read_mask(path: Path | str, scan: Scan) -> np.ndarray:
-    """A NIfTI, NRRD, MetaImage or DICOM SEG mask as an axial array of unsigned labels on `scan.grid`."""
+def read_mask(path: Path | str, scan: Scan, only: Collection[int] = ()) -> np.ndarray:
+    """A NIfTI, NRRD, MetaImage or DICOM SEG mask as an axial array of unsigned labels on `scan.grid`.
+
+    If `only` names any labels, the others become background, and their segments may overlap these.
+    """
     path = Path(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if not has_suffix(path, VOLUME_SUFFIXES):
-        return read_seg(path, scan)
+        return read_seg(path, scan, only)
     values, header = read_volume(path)
     labels = _as_labels(values, path)
     if any(key.startswith(("Segment0_", "Segmentation_")) for key in header.fields):
-        return _slicer_segmentation(labels, header, path, scan)
+        return _slicer_segmentation(labels, header, LabelMap(path, scan, only))
     if header.layers > 1:
         raise InputError(f"{path} has {header.layers} values a voxel. Save it as a label map with one.")
     turn = Reorientation.between(header.grid, scan.grid)
     if not turn.axial_grid(header.grid).matches(scan.grid):
         raise another_grid(path, turn.axial_grid(header.grid), scan)
+    if only:
+        labels = labels * np.isin(labels, list(only))
     return np.ascontiguousarray(turn.to_axial(labels))
 
 
@@ -52,12 +58,11 @@ def _as_labels(values: np.ndarray, path: Path) -> np.ndarray:
     return rounded.astype(np.min_scalar_type(round(float(high))))
 
 
-def _slicer_segmentation(labels: np.ndarray, header: VolumeHeader, path: Path, scan: Scan) -> np.ndarray:
+def _slicer_segmentation(labels: np.ndarray, header: VolumeHeader, label_map: LabelMap) -> np.ndarray:
     """3D Slicer may crop to the segments, and may keep them in layers that each number theirs from 1."""
     layers = np.moveaxis(labels.reshape(*header.grid.shape, header.layers), -1, 0)
     values = [sorted(set(np.unique(layer).tolist()) - {0}) for layer in layers]
     spare_labels = count(int(labels.max()) + 1)
-    label_map = LabelMap(path, scan)
     for index, layer in enumerate(layers):
         for value in values[index]:
             taken = any(value in earlier for earlier in values[:index])

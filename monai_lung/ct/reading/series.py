@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,12 +18,28 @@ from monai_lung.errors import InputError
 THINNEST = "thinnest"
 # Spectral scanners store maps of iodine, atomic number or electron density as CT images.
 _OTHER_UNITS = {"MGML", "Z_EFF", "ED", "EDW", "PCT"}
+# A reformatted series often begins with a picture of where its slices lie, which is not marked as a scout.
+MAX_PLAN_PICTURES = 2
+PLAN_PICTURE_COSINE = 0.7
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Series:
     images: Sequence[DicomImage]
+
+    @classmethod
+    def of(cls, images: Sequence[DicomImage]) -> "Series":
+        """Without the picture or two that lie across all the others."""
+        placed = [image for image in images if len(image.frames) == 1 and has_sound_geometry(image.frames[0])]
+        if len({image.frames for image in placed}) <= 2 * MAX_PLAN_PICTURES:
+            return cls(images)
+        cosines = np.array([image.frames[0].cosines for image in placed])
+        normals = np.cross(cosines[:, :3], cosines[:, 3:])
+        across = np.flatnonzero(np.abs(normals @ np.median(normals, axis=0)) < PLAN_PICTURE_COSINE)
+        few = len({placed[index].frames for index in across}) <= MAX_PLAN_PICTURES  # copies count once
+        plans = {placed[index].path for index in across if few}
+        return cls([image for image in images if image.path not in plans])
 
     @property
     def uid(self) -> str:
@@ -59,20 +75,25 @@ class Series:
         return f"{self.uid} ({', '.join(facts)})"
 
 
-def dicom_sources(files: Sequence[DicomFile], root: Path, choice: str | None) -> list[ScanSource]:
+def dicom_sources(
+    files: Sequence[DicomFile], root: Path, choice: str | None, labelled: Collection[str]
+) -> list[ScanSource]:
     """A source for each study's CT, and one with a problem for each patient or folder that yields none."""
     images = [file for file in files if isinstance(file, DicomImage)]
     damaged = [file for file in files if isinstance(file, DamagedDicom)]
     studies = [
-        [Series(group) for group in _grouped(study, lambda image: image.series_uid or image.path.parent)]
+        [Series.of(group) for group in _grouped(study, lambda image: image.series_uid or image.path.parent)]
         for study in _grouped(images, lambda image: (image.patient_id, image.study_uid or image.path.parent))
     ]
     if images and choice not in (None, THINNEST):
         every = [series for study in studies for series in study]
-        chosen = [series_source(series.images, damaged) for series in every if series.uid == choice]
+        chosen = [series_source(series, damaged) for series in every if series.uid == choice]
         problem = f"{root} holds no CT series {choice!r}. Give --series {THINNEST} or one of: {_listed(every)}."
         return chosen or [refused(root, problem)]
-    sources = [_study_source(study, damaged, choice) for study in studies]
+    sources = []
+    for study in studies:
+        known = [series_source(series, damaged) for series in study if series.uid in labelled]
+        sources += known or [_study_source(study, damaged, choice)]
     with_ct, folders = {image.patient_id for image in images}, {image.path.parent for image in images}
     others = [file for file in files if isinstance(file, OtherDicom) and not file.companion]
     for group in _grouped((file for file in others if file.patient_id not in with_ct), lambda file: file.patient_id):
@@ -82,7 +103,8 @@ def dicom_sources(files: Sequence[DicomFile], root: Path, choice: str | None) ->
     return sources
 
 
-def series_source(images: Sequence[DicomImage], damaged: Sequence[DamagedDicom]) -> ScanSource:
+def series_source(series: Series, damaged: Sequence[DamagedDicom]) -> ScanSource:
+    images = series.images
     first, folders = images[0], {image.path.parent for image in images}
     path = _folder_of(images) if len(images) > 1 else first.path
     source = ScanSource(
@@ -126,7 +148,7 @@ def _study_source(study: list[Series], damaged: Sequence[DamagedDicom], choice: 
         rivals = [series for series in rivals if series.coarseness == finest]
         advice = "They are equally thin, so choose one with --series UID"
     if len(rivals) == 1:
-        return series_source(rivals[0].images, damaged)
+        return series_source(rivals[0], damaged)
     folder = _folder_of([image for series in rivals for image in series.images])
     problem = f"{folder} holds {len(rivals)} CT series of one study. {advice}: {_listed(rivals)}."
     return replace(refused(folder, problem), patient_id=study[0].images[0].patient_id or None)

@@ -16,3 +16,8 @@ class ScanSource:
     patient_id: str | None = field(default=None, repr=False)  # for splits only: never log or report it
     problem: str | None = None
     dicom_images: tuple[DicomImage, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def series_uid(self) -> str:
+        """Empty for a volume file."""
+        return self.dicom_images[0].series_uid if self.dicom_images else ""

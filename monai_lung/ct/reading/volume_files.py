@@ -18,6 +18,7 @@ from monai_lung.ct.reading.names import NIFTI_SUFFIXES, NRRD_SUFFIXES, has_suffi
 from monai_lung.errors import InputError
 
 TEXT_HEADER_BYTES = 65_536
+SCANNER_MATRICES = (512, 768, 1024)
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_NIFTI_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; any other code means millimetres
 
@@ -72,6 +73,14 @@ def _no_geometry(path: Path, missing: str) -> InputError:
     return InputError(f"{path} has no geometry: {missing}. Export it again with its voxel size and orientation.")
 
 
+def _check_geometry(grid: Grid, path: Path) -> None:
+    check_grid(grid, path)
+    # An array saved without its geometry gets these. A scan resampled to 1 mm no longer has a scanner's matrix.
+    has_defaults = np.allclose(grid.spacing_mm, 1) and not grid.affine[:3, 3].any()
+    if has_defaults and any(grid.shape.count(side) >= 2 for side in SCANNER_MATRICES):
+        raise _no_geometry(path, "it has a scanner's matrix, but the default voxels of 1 mm from (0, 0, 0)")
+
+
 # NIfTI goes through nibabel: ITK turns NaN and the missing end of a truncated file into zeros, and drops a shear.
 @contextmanager
 def _open_nifti(path: Path) -> Iterator[Any]:
@@ -96,9 +105,15 @@ def _nifti_header(image: Any, path: Path) -> VolumeHeader:
     if not image.header["sform_code"] and not image.header["qform_code"]:
         raise _no_geometry(path, "it sets neither sform nor qform")
     affine = (_RAS_TO_LPS @ image.affine)[:, [2, 1, 0, 3]]
-    affine[:3] *= _MM_PER_NIFTI_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
+    unit_mm = _MM_PER_NIFTI_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
+    affine[:3] *= unit_mm
     grid = Grid(tuple(int(side) for side in (*image.shape, 1, 1)[2::-1]), affine)
-    check_grid(grid, path)
+    _check_geometry(grid, path)
+    # Programs differ on which of the two they believe. A pixdim of 1 was never set.
+    pixdim = image.header["pixdim"][3:0:-1]
+    if not np.all((pixdim == 1) | np.isclose(pixdim * unit_mm, grid.spacing_mm, rtol=0.01)):
+        sizes = [" x ".join(f"{step:.4g}" for step in steps[::-1]) for steps in (grid.spacing_mm, pixdim * unit_mm)]
+        raise _no_geometry(path, f"its sform gives voxels of {sizes[0]} mm, but its pixdim {sizes[1]} mm")
     return VolumeHeader(grid, unsigned=image.get_data_dtype().kind == "u" and image.dataobj.inter >= 0)
 
 
@@ -147,7 +162,7 @@ def _itk_header(reader: Any, path: Path) -> VolumeHeader:
     affine[:3, :3] = (np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing())[:3, 2::-1]
     affine[:3, 3] = reader.GetOrigin()[:3]
     grid = Grid(size[2::-1], affine)
-    check_grid(grid, path)
+    _check_geometry(grid, path)
     fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
     return VolumeHeader(grid, "unsigned" in sitk.GetPixelIDValueAsString(reader.GetPixelID()), layers, fields)
 

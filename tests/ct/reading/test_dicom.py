@@ -20,6 +20,7 @@ from tests.dicom_series import (
     marker_mm,
     random_storage,
     save_slices,
+    stored_as,
     write_series,
 )
 
@@ -215,7 +216,8 @@ def test_tilt_as_scanners_record_it(tmp_path):
         ("ImageOrientationPatient", [0] * 6, "003.dcm has no geometry"),
         ("PixelSpacing", [0, 0], "003.dcm has no geometry"),
         ("PixelSpacing", [0.7, 0.7], "differ in pixel size"),
-        ("ImageOrientationPatient", [1, 0, 0, 0, 0, -1], "differ in orientation"),
+        ("ImageOrientationPatient", [1, 0, 0, 0, 0.96, 0.28], "differ in orientation"),
+        ("ImageOrientationPatient", [1, 0, 0, 0, 0, -1], "a missing slice"),
         ("Rows", 18, "differ in size"),
     ],
 )
@@ -224,6 +226,26 @@ def test_one_odd_slice(tmp_path, keyword, value, message):
     setattr(slices[3], keyword, value)
     save_slices(slices, tmp_path)
     with pytest.raises(InputError, match=message):
+        read_scan(tmp_path)
+
+
+@pytest.mark.parametrize("image_type", ["LOCALIZER", "REFORMATTED"])
+def test_a_scout_inside_the_series_is_passed_over(tmp_path, image_type):
+    slices = make_slices()
+    scouts = make_slices(
+        *stored_as(marked_hu(), GRID, (1, 0, 2), ()),
+        ImageType=["DERIVED", "SECONDARY", image_type],
+        SeriesInstanceUID=slices[0].SeriesInstanceUID,
+    )
+    paths = save_slices([scouts[0], scouts[0], *slices], tmp_path)
+    assert_marked(tmp_path)
+    assert_marked(paths[4])
+
+
+def test_two_volumes_in_one_series_are_refused(tmp_path):
+    write_series(tmp_path, *stored_as(marked_hu(), GRID, (1, 0, 2), ()), SeriesInstanceUID="1.1", name="a{}")
+    write_series(tmp_path, SeriesInstanceUID="1.1")
+    with pytest.raises(InputError, match="differ in size and orientation"):
         read_scan(tmp_path)
 
 

@@ -172,3 +172,14 @@ def test_a_seg_of_thick_slices_is_not_spread_over_thin_ones(tmp_path):
     thin = Grid.axial((14, *SHAPE[1:]), (1.25, 0.8, 0.6), GRID.to_mm((0, 0, 0)))
     with pytest.raises(InputError, match=r"another grid.*2\.5 mm apart"):
         read_mask(path, Scan.from_stored(marked_hu().repeat(2, axis=0), thin))
+
+
+def test_chosen_segments_may_lie_inside_others(tmp_path):
+    layers = [LABELS > 0, LABELS == 2]
+    write_volume(tmp_path / "map.nii", LABELS, GRID)
+    for path in (
+        write_seg(tmp_path / "seg.dcm", make_slices(), np.stack(layers, -1)),
+        write_slicer(tmp_path / "a.seg.nrrd", layers, GRID, [(0, 1), (1, 1)]),
+        tmp_path / "map.nii",
+    ):
+        assert np.array_equal(read_mask(path, SCAN, only=[2]), 2 * (LABELS == 2))

@@ -143,3 +143,26 @@ def test_an_outsize_nifti_header(tmp_path, shape):
     (tmp_path / "ct.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(400)))
     with pytest.raises(InputError, match="past the limit"):
         read_scan(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".mha", ".nrrd"])
+def test_a_scanners_array_saved_without_its_geometry(tmp_path, suffix):
+    path = tmp_path / f"ct{suffix}"
+    image = sitk.GetImageFromArray(np.resize(marked_hu(), (2, 512, 512)))
+    sitk.WriteImage(image, path)
+    with pytest.raises(InputError, match=r"no geometry.*default voxels"):
+        read_scan(path)
+    sitk.WriteImage(image[:340, :340, :], path)
+    assert read_scan(path).grid.spacing_mm == pytest.approx(1)
+
+
+def test_a_nifti_that_gives_two_voxel_sizes(tmp_path):
+    image = nib.Nifti1Image(marked_hu().T, np.eye(4))
+    image.header.set_zooms((0.6, 0.8, 2.5))
+    nib.save(image, tmp_path / "ct.nii")
+    with pytest.raises(InputError, match=r"1 x 1 x 1 mm, but its pixdim 0\.6 x 0\.8 x 2\.5"):
+        read_scan(tmp_path)
+    image = nib.Nifti1Image(marked_hu().T, np.eye(4))
+    image.set_sform(RAS_AFFINE)
+    nib.save(image, tmp_path / "ct.nii")
+    assert marker_mm(read_scan(tmp_path)) == pytest.approx(MARKER_MM, abs=1e-3)
