@@ -1,4 +1,4 @@
-"""Whose each scan is, and which split that patient goes to. Messages never quote a patient's id."""
+"""Whose each scan is, and which split that patient goes to. Messages never quote a private id."""
 
 import re
 from collections.abc import Sequence
@@ -68,24 +68,29 @@ def assign_patients(
 ) -> tuple[dict[Case, tuple[str, str]], list[str]]:
     """Each case's pseudonym and split, and notes on what had to be assumed."""
     notes = []
+    patient_by_series = series_patients()
+    lidc = {case: _lidc_patient(case, patient_by_series) for case in cases}
     if table and table.patient_by_scan:
         patients = {case: table.patient_of(case) for case in cases}
     else:
-        lidc, owner = series_patients(), _slice_owner if are_slices else _scan_owner
-        known = {case: _lidc_patient(case, lidc) for case in cases}
-        patients = {case: pseudonym(known[case] or owner(case)) for case in cases}
-        if guessed := sum(not case.patient_id and not known[case] for case in cases):
+        patients = {case: pseudonym(_slice_owner(case) if are_slices else _scan_owner(case)) for case in cases}
+        if guessed := sum(not case.patient_id and not lidc[case] for case in cases):
             rule = "grouped into patients by their folders or names" if are_slices else "each taken as one patient"
             notes.append(
                 f"{guessed} file(s) have no PatientID and were {rule}. If that is wrong, give --patients FILE.csv, "
                 "or a patient may end up in two splits."
             )
     splits = table.split_by_patient if table else {}
-    if table and cases and (absent := splits.keys() - patients.values()):
+    if table and cases and (absent := splits.keys() - {*patients.values(), *lidc.values()}):
         if len(absent) == len(splits):
             raise InputError(f"{table.path} gives splits only for patients who have no scan here. Add a scan column.")
         notes.append(f"{len(absent)} patient(s) with a split in {table.path} have no scan here.")
-    return {case: (patient, splits.get(patient, split_of(patient))) for case, patient in patients.items()}, notes
+    chosen: dict[str, str] = {}
+    for case, given in patients.items():
+        patient = patients[case] = lidc[case] or given
+        if (split := splits.get(given) or splits.get(patient)) and chosen.setdefault(patient, split) != split:
+            raise InputError(f"{case.path} and another scan of {patient} are in two splits. Keep them in one.")
+    return {case: (patient, chosen.get(patient, split_of(patient))) for case, patient in patients.items()}, notes
 
 
 def _lidc_patient(case: Case, patient_by_series: dict[str, str]) -> str | None:
@@ -94,7 +99,7 @@ def _lidc_patient(case: Case, patient_by_series: dict[str, str]) -> str | None:
         if uid in patient_by_series:
             return patient_by_series[uid]
     named = LIDC_PATIENT.search(case.patient_id) or LIDC_PATIENT.search(case.name)
-    return named[0] if named else None
+    return named[0].upper() if named else None
 
 
 def _scan_owner(case: Case) -> str:

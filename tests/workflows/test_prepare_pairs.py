@@ -210,6 +210,17 @@ def test_copies_of_lidc_keep_their_patient_and_split(tmp_path):
     ]
 
 
+def test_a_table_may_move_a_lidc_patient_but_not_rename_or_divide_them(tmp_path):
+    first, second = (uid for uid, patient in series_patients().items() if patient == "LIDC-IDRI-0132")
+    write_pair(tmp_path, first)
+    write_pair(tmp_path, second)
+    rows = f"scan,patient,split\n{first},x,test\n{second},y,"
+    run(tmp_path, patients=table(tmp_path, rows))
+    assert [(item["patient"], item["split"]) for item in items_in(tmp_path / "out")] == [("LIDC-IDRI-0132", "test")] * 2
+    with pytest.raises(InputError, match="two splits"):
+        run(tmp_path, patients=table(tmp_path, rows + "training"))
+
+
 def test_a_seg_chooses_its_series_and_the_label_values_its_segment(tmp_path):
     slices = make_slices()
     save_slices(slices, tmp_path / "images" / "lung kernel")
