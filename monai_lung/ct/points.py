@@ -11,14 +11,6 @@ from monai_lung.errors import InputError
 COLUMNS = ("seriesuid", "coordX", "coordY", "coordZ")
 
 
-def read_points(path: Path) -> dict[str, list[Point]]:
-    """Every scan's points, in the file's order."""
-    points: dict[str, list[Point]] = {}
-    for row in read_table(path, COLUMNS):
-        points.setdefault(_scan_name(row), []).append(_point(row))
-    return points
-
-
 def points_for(path: Path, scan_ids: Sequence[str]) -> dict[str, list[Point]]:
     """The points of those scans that have any. A scan may also be named by its file, extension included."""
     rows = read_table(path, COLUMNS)

@@ -1,6 +1,6 @@
 import pytest
 
-from monai_lung.ct.points import points_for, read_points
+from monai_lung.ct.points import points_for
 from monai_lung.ct.tables import read_table
 from monai_lung.errors import InputError
 
@@ -40,7 +40,7 @@ SAVED = {
 
 @pytest.mark.parametrize("form", SAVED)
 def test_spreadsheet_forms_give_the_same_points(table, form):
-    assert read_points(table(SAVED[form])) == POINTS
+    assert points_for(table(SAVED[form]), list(POINTS)) == POINTS
 
 
 @pytest.mark.parametrize(
@@ -63,15 +63,15 @@ def test_spreadsheet_forms_give_the_same_points(table, form):
 )
 def test_unusable_tables_name_the_cause(table, content, message):
     with pytest.raises(InputError, match=f"points.csv.*{message}"):
-        read_points(table(content))
+        points_for(table(content), list(POINTS))
 
 
 def test_a_missing_or_oversized_table(table, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="cannot be read"):
-        read_points(tmp_path / "absent.csv")
+        points_for(tmp_path / "absent.csv", list(POINTS))
     monkeypatch.setattr("monai_lung.ct.tables.MAX_TABLE_BYTES", 10)
     with pytest.raises(InputError, match="larger than"):
-        read_points(table(CLEAN))
+        points_for(table(CLEAN), list(POINTS))
 
 
 def test_rows_for_other_scans_are_ignored(table):
