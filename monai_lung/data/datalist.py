@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 MASK_KEYS = ("label", "reader_bits", "other_nodules")
 FILE_KEYS = ("image", *MASK_KEYS)
-NUMBER_KEYS = ("readers", "texture")
+NUMBER_KEYS = ("readers", "texture", "diameter_mm")
 PROBLEMS_SHOWN = 20
 
 Item = dict[str, Any]
@@ -27,15 +27,18 @@ class Datalist:
     """The checked items of some splits of `dataset_dir/datalist.json`, with full paths: `datalist["training"]`.
 
     Every file of those splits is read once. An item without a patient counts as a patient of its own, known by its
-    voxels.
+    voxels. The data set in `second_dir`, such as whole scans beside crops, joins the first split by split.
     """
 
-    def __init__(self, dataset_dir: str | Path | None, splits: Sequence[str]) -> None:
+    def __init__(self, dataset_dir: str | Path | None, splits: Sequence[str], second_dir: str | None = None) -> None:
         if not dataset_dir:
             raise InputError("Give --dataset_dir, the folder that holds datalist.json.")
         self.path = Path(dataset_dir).expanduser() / "datalist.json"
-        content = read_json(self.path)
-        self._items = {split: self._listed(content, split) for split in dict.fromkeys((*SPLITS, *splits))}
+        self._items: dict[str, list[Item]] = {split: [] for split in (*SPLITS, *splits)}
+        for path in [self.path] + ([Path(second_dir).expanduser() / "datalist.json"] if second_dir else []):
+            content = read_json(path)
+            for split, items in self._items.items():
+                items += self._listed(content, split, path.parent)
         self._splits = tuple(splits)
         self._refuse([f'The "{split}" split is empty or absent.' for split in splits if not self._items[split]])
         self._refuse(self._incomplete_items() + self._shared_patients())
@@ -63,7 +66,7 @@ class Datalist:
             more = [f"and {len(problems) - PROBLEMS_SHOWN} more"] if len(problems) > PROBLEMS_SHOWN else []
             raise InputError("\n  ".join([f"{self.path} cannot be used:", *problems[:PROBLEMS_SHOWN], *more]))
 
-    def _listed(self, content: dict[str, Any], split: str) -> list[Item]:
+    def _listed(self, content: dict[str, Any], split: str, folder: Path) -> list[Item]:
         listed = content.get(split) or []
         if not isinstance(listed, list):
             self._refuse([f'"{split}" must be a list of items.'])
@@ -72,7 +75,7 @@ class Datalist:
             # The Decathlon's own test splits list bare images.
             item = {"image": entry} if not isinstance(entry, dict) else entry
             item = {key: value for key, value in item.items() if value not in (None, "")}
-            item |= {key: str(self.path.parent / str(item[key])) for key in FILE_KEYS if key in item}
+            item |= {key: str(folder / str(item[key])) for key in FILE_KEYS if key in item}
             if "patient" in item:
                 item["patient"] = str(item["patient"])
             items.append(item)

@@ -5,25 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from ignite.engine import Events
-from monai.engines import SupervisedTrainer
-from monai.networks import eval_mode
 from monai.transforms import Randomizable
 
-from monai_lung.ct.lungs import segment_lungs
-from monai_lung.inferers.adapters import predict_with
-from monai_lung.metrics.references import references_in
-from monai_lung.nodules.find import FindSettings, is_crop, search_box
-from monai_lung.nodules.labels import all_nodules_labelled
+from monai_lung.nodules.find import FindSettings, lungs_to_search, search_box
+from monai_lung.nodules.model import Predict
+from monai_lung.nodules.references import all_nodules_labelled, references_in
 from monai_lung.nodules.slabs_training import FinderVolume, PatchSampler, prepare_volume
 from monai_lung.transforms.conversion import to_axial, to_scan
 
 
 class FinderPatches(Randomizable, torch.utils.data.Dataset):
     """`length` random patches an epoch from crops and whole scans.
-
-    It is also a handler for the trainer: each epoch but the first starts by searching `mined_area_m2` of slices for the
-    network's false alarms, which that epoch then dwells on. Attach it after `EpochSeeder`.
 
     Args:
         data: datalist items.
@@ -38,11 +30,9 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
         settings: Mapping[str, Any],
         length: int,
         patch_px: int = 40,
-        mined_area_m2: float = 5.0,
     ) -> None:
         self.data = data
         self.length = length
-        self.mined_area_m2 = mined_area_m2
         find_settings = FindSettings(**settings)
         self.sampler = PatchSampler([_volume(transform(item), find_settings) for item in data], find_settings, patch_px)
 
@@ -53,14 +43,9 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
         patch, weights = self.sampler.draw(self._generator())
         return {"image": torch.from_numpy(patch), "label": torch.from_numpy(weights.astype(np.float32))}
 
-    def attach(self, trainer: SupervisedTrainer) -> None:
-        trainer.add_event_handler(Events.EPOCH_STARTED, self._mine)
-
-    def _mine(self, trainer: SupervisedTrainer) -> None:
-        if trainer.state.epoch > 1 and self.mined_area_m2:
-            with eval_mode(trainer.network):
-                predict = predict_with(trainer.network, trainer.state.device)
-                self.sampler.mine(predict, self._generator(), self.mined_area_m2 * 1e6)
+    def mine(self, predict: Predict, area_m2: float) -> None:
+        """Search that area of slices for false alarms, on which the following patches dwell."""
+        self.sampler.mine(predict, self._generator(), area_m2 * 1e6)
 
     def _generator(self) -> np.random.Generator:
         return np.random.default_rng(self.R.randint(2**31, size=2))
@@ -68,7 +53,7 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
 
 def _volume(item: Mapping[str, Any], settings: FindSettings) -> FinderVolume:
     scan = to_scan(item["image"])
-    lungs = None if is_crop(scan.grid) else segment_lungs(scan)
+    lungs = lungs_to_search(scan)
     box = search_box(scan.grid, lungs)
     label = to_axial(item["label"])[box]
     marked = np.any(

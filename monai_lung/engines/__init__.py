@@ -2,12 +2,13 @@
 
 from monai_lung.engines.batches import TrainingInferer, batch_of_one, has_fast_bfloat16, volume_batch
 from monai_lung.engines.config import check_config, run_configs
-from monai_lung.engines.scans import CheckPointsd, UsableScans, scan_items
+from monai_lung.engines.scans import CheckPointsd, FindLungsd, UsableScans, scan_items
 from monai_lung.engines.training_run import TrainingRun
 from monai_lung.engines.weights import trained_network
 
 __all__ = [
     "CheckPointsd",
+    "FindLungsd",
     "TrainingInferer",
     "TrainingRun",
     "UsableScans",

@@ -13,7 +13,8 @@ from monai_lung.ct.points import points_for
 from monai_lung.ct.reading import find_scans
 from monai_lung.engines.config import input_error_in
 from monai_lung.errors import InputError
-from monai_lung.transforms.conversion import to_scan
+from monai_lung.nodules.find import WIDEST_CROP_MM, lungs_to_search
+from monai_lung.transforms.conversion import from_axial, to_scan
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def scan_items(dataset_dir: str | None, points: str | None = None) -> list[dict[
 class CheckPointsd(Transform):
     """Refuse points outside the scan, and an image without points that is too wide to be a crop about one nodule."""
 
-    def __init__(self, widest_crop_mm: float = 160.0) -> None:
+    def __init__(self, widest_crop_mm: float = WIDEST_CROP_MM) -> None:
         self.widest_crop_mm = widest_crop_mm
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,6 +53,14 @@ class CheckPointsd(Transform):
                 "outlined from its centre; give --points."
             )
         return dict(data)
+
+
+class FindLungsd(Transform):
+    """Add "lungs" to all but a crop. A scan without lungs thus fails here, where the other scans go on."""
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        lungs = lungs_to_search(to_scan(data["image"]))
+        return dict(data) if lungs is None else {**data, "lungs": from_axial(lungs, data["image"])}
 
 
 class UsableScans:

@@ -2,7 +2,9 @@
 
 from monai_lung.handlers.epochs import BestModelSelector, EpochSeeder, LossProgress, RunCheckpointer
 from monai_lung.handlers.evaluation import EvaluationReport
+from monai_lung.handlers.froc import FROCPlot
 from monai_lung.handlers.masks import MaskSaver
+from monai_lung.handlers.mining import MistakeMiner
 from monai_lung.handlers.overlays import OverlayPicture
 from monai_lung.handlers.tracking import MLflowTracker
 
@@ -10,9 +12,11 @@ __all__ = [
     "BestModelSelector",
     "EpochSeeder",
     "EvaluationReport",
+    "FROCPlot",
     "LossProgress",
     "MLflowTracker",
     "MaskSaver",
+    "MistakeMiner",
     "OverlayPicture",
     "RunCheckpointer",
 ]

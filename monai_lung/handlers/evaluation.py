@@ -101,7 +101,7 @@ def _rounded(value: Any) -> Any:
 
 
 def _quoted(name: str, figure: dict[str, Any]) -> dict[str, Any]:
-    sample = f"{figure['count']} nodules of {figure['patients']} test patients"
+    sample = f"{figure['count']} {figure.get('unit', 'nodules')} of {figure['patients']} test patients"
     return {"name": name, "value": figure["value"], "interval": figure["interval"], "sample": sample}
 
 

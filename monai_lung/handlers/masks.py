@@ -1,6 +1,8 @@
 """Saving inference results where the command line saves them."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,22 +11,24 @@ from ignite.engine import Engine, Events
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of, written_whole
+from monai_lung.reports.table import write_table
 from monai_lung.transforms.conversion import SCAN_ID, grid_of, to_stored
 
 logger = logging.getLogger(__name__)
 
+MASK_FILE = "nodules.nii.gz"
+COLUMNS = ("seriesuid", "coordX", "coordY", "coordZ", "probability", "label")
+
 
 class MaskSaver:
-    """Writes each prediction's first channel to `output_dir`/<scan id>/`name`, on the input's grid.
+    """Writes each label map to `output_dir`/<scan id>/nodules.nii.gz, and the finder's candidates beside it.
 
-    Without a `dtype` it is a label map, in the smallest type that holds it. A file that this handler did not write,
-    or that was edited since, is kept, and named in an error once the other scans are done.
+    A file that this handler did not write, or that was edited since, is kept, and named in an error once the other
+    scans are done.
     """
 
-    def __init__(self, output_dir: str, name: str = "nodules.nii.gz", dtype: str | None = None) -> None:
+    def __init__(self, output_dir: str) -> None:
         self.output_dir = Path(output_dir)
-        self.name = name
-        self.dtype = dtype
         self._kept: list[str] = []
 
     def attach(self, evaluator: Engine) -> None:
@@ -35,18 +39,29 @@ class MaskSaver:
     def _save(self, evaluator: Engine) -> None:
         outputs: list[dict] = evaluator.state.output  # type: ignore[assignment]
         for output in outputs:
-            path = self.output_dir / output["image"].meta[SCAN_ID] / self.name
-            own_hashes = path.with_name(f".{self.name}.sha256")
-            if path.exists() and not (own_hashes.exists() and sha256_of(path) in own_hashes.read_text()):
-                self._kept.append(str(path))
-                continue
-            values = to_stored(output["pred"])[0]
-            with written_whole(path) as temporary:
-                dtype = self.dtype or np.min_scalar_type(int(values.max()))
-                write_volume(temporary, values.astype(dtype), grid_of(output["image"]))
-                with own_hashes.open("a") as file:
-                    print(sha256_of(temporary), file=file)
-            logger.info(f"Wrote {path}")
+            image, prediction = output["image"], output["pred"]
+            scan_id, values = image.meta[SCAN_ID], to_stored(prediction)[0]
+            values = values.astype(np.min_scalar_type(int(values.max())))
+            self._replace(
+                self.output_dir / scan_id / MASK_FILE, partial(write_volume, array=values, grid=grid_of(image))
+            )
+            if "candidates" in prediction.meta:
+                found = np.asarray(prediction.meta["candidates"]).round(4).tolist()
+                rows = [dict(zip(COLUMNS, (scan_id, *each, label), strict=True)) for label, each in enumerate(found, 1)]
+                self._replace(
+                    self.output_dir / scan_id / "candidates.csv", partial(write_table, columns=COLUMNS, rows=rows)
+                )
+
+    def _replace(self, path: Path, write: Callable[[Path], None]) -> None:
+        own_hashes = path.with_name(f".{path.name}.sha256")
+        if path.exists() and not (own_hashes.exists() and sha256_of(path) in own_hashes.read_text()):
+            self._kept.append(str(path))
+            return
+        with written_whole(path) as temporary:
+            write(temporary)
+            with own_hashes.open("a") as file:
+                print(sha256_of(temporary), file=file)
+        logger.info(f"Wrote {path}")
 
     def _raise_if_any_kept(self) -> None:
         if self._kept:

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from monai.data import list_data_collate
 from monai.inferers import Inferer
 
-from monai_lung.ct.lungs import segment_lungs
 from monai_lung.inferers.adapters import Network, only_image, predict_with
-from monai_lung.nodules.find import FindSettings, find_candidates, is_crop
-from monai_lung.transforms.conversion import from_axial, to_scan
+from monai_lung.nodules.find import FindSettings, find_candidates, lungs_to_search
+from monai_lung.transforms.conversion import from_axial, to_axial, to_scan
 
 
 class FindInferer(Inferer):
-    """Search a scan's lungs, or all of a crop.
+    """Search a scan's lungs, masking them unless `lungs` is given, or all of a crop.
 
     It takes one scan in HU, in any orientation, and returns a label map (1, 1, X, Y, Z) on the same grid: the
     candidates' rough masks, numbered from the most probable. `meta["candidates"]` has their x, y, z and probability.
@@ -23,14 +23,15 @@ class FindInferer(Inferer):
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = FindSettings(**settings)
 
-    def __call__(self, inputs: torch.Tensor, network: Network) -> torch.Tensor:
+    def __call__(self, inputs: torch.Tensor, network: Network, lungs: torch.Tensor | None = None) -> torch.Tensor:
         image = only_image(inputs)
         scan = to_scan(image)
-        lungs = None if is_crop(scan.grid) else segment_lungs(scan)
-        candidates = find_candidates(scan, lungs, predict_with(network, inputs.device), self.settings)
+        mask = lungs_to_search(scan) if lungs is None else to_axial(only_image(lungs))
+        candidates = find_candidates(scan, mask, predict_with(network, inputs.device), self.settings)
         labels = np.zeros(scan.hu.shape, np.float32)
         for label, candidate in reversed(list(enumerate(candidates, 1))):
             labels[candidate.box][candidate.mask] = label
         result = from_axial(labels, image)
-        result.meta["candidates"] = np.reshape([(*each.point_mm, each.probability) for each in candidates], (-1, 4))
-        return result[None]
+        rows = [(*candidate.point_mm, candidate.probability) for candidate in candidates]
+        result.meta["candidates"] = np.reshape(rows, (-1, 4))
+        return list_data_collate([result])

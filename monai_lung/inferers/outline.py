@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from monai.data import list_data_collate
 from monai.inferers import Inferer
 from numpy.typing import ArrayLike
 
@@ -31,4 +32,5 @@ class OutlineInferer(Inferer):
             points = scan.grid.to_mm((np.array(scan.hu.shape) - 1) / 2)
         points_mm = torch.as_tensor(np.asarray(points) if isinstance(points, list) else points).reshape(-1, 3).tolist()
         outlines = outline_points(scan, points_mm, predict_with(network, inputs.device), self.settings)
-        return from_axial(np.stack([outlines.labels, outlines.probability_map()], dtype=np.float32), image)[None]
+        channels = np.stack([outlines.labels, outlines.probability_map()], dtype=np.float32)
+        return list_data_collate([from_axial(channels, image)])

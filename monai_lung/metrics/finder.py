@@ -12,7 +12,7 @@ from monai_lung.metrics.bootstrap import estimate
 from monai_lung.metrics.froc import Scored, average_precision, cpm, score_image
 from monai_lung.metrics.summary import BREAKDOWNS
 from monai_lung.nodules.find import is_crop
-from monai_lung.nodules.labels import all_nodules_labelled
+from monai_lung.nodules.references import all_nodules_labelled
 from monai_lung.transforms.conversion import to_scan
 
 HEADLINES = {
@@ -35,7 +35,9 @@ class FinderPrecision(Metric):
 
     def update(self, output: Any) -> None:
         prediction, item = output
-        scored = score_image(item["patient"], prediction.meta["candidates"], item["targets"], item["ignored"])
+        scored = score_image(
+            item["patient"], np.asarray(prediction.meta["candidates"][0]), item["targets"], item["ignored"]
+        )
         if not all_nodules_labelled(item):  # what looks false may be a nodule that nobody labelled
             self.partly_labelled = True
             scored = Scored(scored.patient, scored.nodules, scored.hits, np.empty(0))

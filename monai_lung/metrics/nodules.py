@@ -9,9 +9,10 @@ from ignite.metrics import Metric
 
 from monai_lung.ct.grid import Box
 from monai_lung.metrics.overlap import auc, dice, hd95_mm, overlap_scores, reader_scores
-from monai_lung.metrics.references import Reference, reader_outlines
+from monai_lung.metrics.references import reader_outlines
 from monai_lung.metrics.summary import summarise
 from monai_lung.nodules.labels import box_around, box_of, corner_of
+from monai_lung.nodules.references import Reference
 from monai_lung.transforms.conversion import to_axial, to_scan
 
 WINDOW_PX = 128  # the side of the paper's patches

@@ -1,50 +1,15 @@
 """The labelled nodules that outlines are scored against, and the points that the outlines start from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from monai.transforms import Transform
 from scipy.spatial import KDTree
 
-from monai_lung.ct.grid import Box
-from monai_lung.nodules.labels import box_of, corner_of, inner_point, split_nodules
+from monai_lung.nodules.labels import corner_of, inner_point
+from monai_lung.nodules.references import Reference, references_in
 from monai_lung.transforms.conversion import to_axial, to_scan
-
-
-@dataclass(frozen=True, eq=False)
-class Reference:
-    """One labelled nodule: `mask` within `box` of the axial label, and what the datalist says about it."""
-
-    label: int
-    box: Box
-    mask: np.ndarray
-    facts: Mapping[str, Any]
-
-    def on(self, shape: tuple[int, ...]) -> np.ndarray:
-        whole = np.zeros(shape, bool)
-        whole[self.box] = self.mask
-        return whole
-
-
-def references_in(label: np.ndarray, item: Mapping[str, Any]) -> list[Reference]:
-    if "nodules" in item:
-        facts = {int(nodule["label"]): nodule for nodule in item["nodules"]}
-        return [
-            _reference(int(value), label == value, facts.get(int(value), {})) for value in np.unique(label[label > 0])
-        ]
-    parts = split_nodules(label)
-    if len(parts) == 1 or "readers" in item:  # the item describes one nodule, whose consensus can have several parts
-        return [
-            _reference(1, label > 0, {key: item[key] for key in ("readers", "diameter_mm", "texture") if key in item})
-        ]
-    return [Reference(value, box, mask, {}) for value, box, mask in parts]
-
-
-def _reference(value: int, mask: np.ndarray, facts: Mapping[str, Any]) -> Reference:
-    box = box_of(mask)
-    return Reference(value, box, mask[box].copy(), facts)
 
 
 def reader_outlines(bits: np.ndarray, references: list[Reference], spacing_mm: np.ndarray) -> list[list[np.ndarray]]:

@@ -11,9 +11,9 @@ from monai.transforms import Transform
 from monai_lung.ct.grid import Box, Grid
 from monai_lung.ct.tables import read_table
 from monai_lung.metrics.froc import Ball
-from monai_lung.metrics.references import references_in
 from monai_lung.nodules.find import is_crop
 from monai_lung.nodules.labels import box_of, corner_of, split_nodules
+from monai_lung.nodules.references import references_in
 from monai_lung.transforms.conversion import from_stored, grid_of, to_axial, to_scan, to_stored
 
 UNSIZED_FINDING_MM = 10.0  # LUNA16's diameter for an ignored finding that has none

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from monai_lung.ct.grid import Box, Grid, Point
+from monai_lung.ct.lungs import NoLungsError, segment_lungs
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.labels import box_around, box_of, corner_of
 from monai_lung.nodules.model import Predict
@@ -19,6 +20,8 @@ CONTEXT_MM = 12.0  # shown around the lungs, so that the pleura is seen with its
 LUNG_TOLERANCE_MM = 3.0
 SLICES_PER_BATCH = 4
 WIDEST_CROP_MM = 160.0
+AERATED_HU = (-950, -400)
+LEAST_AERATED_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +96,14 @@ def search(
 
 
 def is_crop(grid: Grid) -> bool:
-    """Whether an image is too narrow or too flat for a lung mask."""
-    sides_mm = (grid.spacing_mm * grid.shape)[1:]
-    return bool(max(sides_mm) <= WIDEST_CROP_MM or grid.shape[0] == 1)
+    """Whether an image is too small for a lung mask: a region about a nodule, or a single slice."""
+    return bool((grid.spacing_mm * grid.shape).max() <= WIDEST_CROP_MM or grid.shape[0] == 1)
+
+
+def lungs_to_search(scan: Scan) -> np.ndarray | None:
+    """The lung mask, or None for a crop, all of which is searched."""
+    if not is_crop(scan.grid):
+        return segment_lungs(scan)
+    if ((scan.hu > AERATED_HU[0]) & (scan.hu < AERATED_HU[1])).mean() < LEAST_AERATED_SHARE:
+        raise NoLungsError(f"{scan.info.path or 'The image'} shows no lungs, so there is nothing to search.")
+    return None

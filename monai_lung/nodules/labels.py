@@ -1,8 +1,5 @@
 """The nodules in a label, and points inside them."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 from scipy import ndimage
 
@@ -47,8 +44,3 @@ def centre_and_width(voxels: np.ndarray, spacing_mm: np.ndarray) -> tuple[np.nda
     """The voxel nearest the centroid, and the diameter in mm of the axial circle about it that holds them all."""
     centre = voxels[np.linalg.norm((voxels - voxels.mean(axis=0)) * spacing_mm, axis=1).argmin()]
     return centre, 2 * float(np.linalg.norm(((voxels - centre) * spacing_mm)[:, 1:], axis=1).max())
-
-
-def all_nodules_labelled(item: Mapping[str, Any]) -> bool:
-    """Whether what a datalist item leaves unmarked is known to hold no nodule."""
-    return item.get("all_nodules_labelled", "other_nodules" in item) is True

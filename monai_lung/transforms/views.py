@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from monai.transforms import Randomizable, Transform
 
-from monai_lung.nodules.labels import box_of, split_nodules
+from monai_lung.nodules.references import references_in
 from monai_lung.nodules.views import OutlineSettings
 from monai_lung.nodules.views_training import cut_nodule, random_view
 from monai_lung.transforms.conversion import to_axial, to_scan
@@ -22,18 +22,13 @@ class CutNodulesd(Transform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         scan, label = to_scan(data["image"]), to_axial(data["label"])
         marked = label > 0
-        if "readers" in data and "nodules" not in data:
-            # The item describes one nodule, whose consensus can have several parts.
-            nodules = [(1, box_of(marked), marked[box_of(marked)])]
-        else:
-            nodules = split_nodules(label)
         votes = None
         if "reader_bits" in data and "readers" in data:
-            votes = np.bitwise_count(to_axial(data["reader_bits"]).astype(np.uint8)) / np.float32(data["readers"])
+            votes = np.bitwise_count(to_axial(data["reader_bits"]).astype(np.uint32)) / np.float32(data["readers"])
         if "other_nodules" in data:
             marked = marked | (to_axial(data["other_nodules"]) > 0)
-        spacing_mm = scan.grid.spacing_mm
-        return {"nodules": [cut_nodule(scan.hu, spacing_mm, box, mask, marked, votes) for _, box, mask in nodules]}
+        spacing_mm, nodules = scan.grid.spacing_mm, references_in(label, data)
+        return {"nodules": [cut_nodule(scan.hu, spacing_mm, each.box, each.mask, marked, votes) for each in nodules]}
 
 
 class RandNoduleViewd(Randomizable, Transform):

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from monai_lung.ct.grid import Point
-from monai_lung.ct.lungs import segment_lungs
 from monai_lung.ct.points import points_for
 from monai_lung.ct.reading import ScanSource, read_scan
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
-from monai_lung.nodules.find import FindSettings
+from monai_lung.nodules.find import FindSettings, lungs_to_search
 from monai_lung.nodules.measure import measure_nodule
 from monai_lung.nodules.nodule import Nodule
 from monai_lung.nodules.outline import OutlineSettings
@@ -104,7 +103,7 @@ def _segment(scan: Scan, points_mm: list[Point] | None, models: dict[str, Model]
     outliner = models["outliner"]
     settings, lung_mask = OutlineSettings(**outliner.settings), None
     if points_mm is None:
-        finder, lung_mask = models["finder"], segment_lungs(scan)
+        finder, lung_mask = models["finder"], lungs_to_search(scan)
         find_settings = FindSettings(**finder.settings)
         outlines = find_nodules(scan, lung_mask, finder.predict, find_settings, outliner.predict, settings)
     else:

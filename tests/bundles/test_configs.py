@@ -7,18 +7,23 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 
 from monai_lung.bundle_folder import BundleFolder
 from monai_lung.errors import InputError
+from monai_lung.workflows.models import FINDER, shipped_bundle
 from tests.bundle_runs import BUNDLE, command_line, run, train
 
+BOTH = pytest.mark.parametrize("bundle", [BUNDLE, shipped_bundle(FINDER)], ids=lambda path: path.name)
 
-def test_training_and_inference_define_the_same_model():
-    training, inference = (BundleFolder(BUNDLE).config(name) for name in ("train", "inference"))
+
+@BOTH
+def test_training_and_inference_define_the_same_model(bundle):
+    training, inference = (BundleFolder(bundle).config(name) for name in ("train", "inference"))
     assert training["settings"] == inference["settings"]
     assert training["network_def"] == inference["network_def"]
 
 
-def test_the_paper_overlay_changes_only_what_exists():
-    parser = ConfigParser(BundleFolder(BUNDLE).config("train"))
-    assert [key for key in BundleFolder(BUNDLE).config("paper") if key not in parser] == []
+@BOTH
+def test_the_paper_overlay_changes_only_what_exists(bundle):
+    parser = ConfigParser(BundleFolder(bundle).config("train"))
+    assert [key for key in BundleFolder(bundle).config("paper") if key not in parser] == []
 
 
 @pytest.mark.parametrize(("name", "kind"), [("train", "train"), ("inference", "infer")])

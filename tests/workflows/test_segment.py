@@ -61,9 +61,12 @@ def test_a_search_lists_the_most_probable_first_and_heeds_the_threshold():
     assert not stricter.models["finder"]["figures"]
 
 
-def test_a_search_needs_lungs():
+@pytest.mark.parametrize("make_scan", [crop_scan, chest_scan])
+def test_a_search_needs_lungs(make_scan):
+    scan = make_scan()
+    scan.hu[scan.hu == -850] = 30
     with pytest.raises(NoLungsError, match="lungs"):
-        monai_lung.segment(crop_scan(), bundle=outliner(), detector=finder())
+        monai_lung.segment(scan, bundle=outliner(), detector=finder())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,132 @@
+"""The finder's bundle from training to whole-scan inference, on balls and a coarse phantom."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from monai.bundle import ConfigWorkflow
+
+import monai_lung
+from monai_lung.ct.reading import read_mask, read_scan
+from monai_lung.ct.writing import write_volume
+from monai_lung.data.phantom import make_phantom
+from monai_lung.errors import InputError
+from monai_lung.metrics import FinderTargetsd, OffCentred
+from monai_lung.nodules.find import FindSettings, find_candidates, lungs_to_search
+from monai_lung.transforms import LoadImageAsHUd
+from monai_lung.transforms.conversion import grid_of, to_axial
+from monai_lung.workflows.models import FINDER, load_model, shipped_bundle
+from tests.bundle_runs import ball, edited_json, run, write_dataset, write_item
+
+TINY = {
+    "epochs": 2,
+    "steps_per_epoch": 50,
+    "batch_size": 8,
+    "patch_px": 16,
+    "learning_rate": 0.02,
+    "network_def#features": [4, 8],
+    "network_def#groups": 2,
+    "mined_area_m2": 0.01,
+    "mlflow": False,
+}
+
+
+@pytest.fixture(scope="module")
+def crops(tmp_path_factory):
+    folder = write_dataset(tmp_path_factory.mktemp("crops"))
+    with edited_json(folder / "datalist.json") as datalist:
+        for items in datalist.values():
+            for item in items:
+                item["all_nodules_labelled"] = True
+    return folder
+
+
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    folder, datalist = tmp_path_factory.mktemp("scans"), {}
+    for seed, split in enumerate(("training", "test")):
+        phantom = make_phantom(seed, (40, 96, 128))
+        files = {key: f"{key}/{split}.nii.gz" for key in ("image", "label")}
+        for file, volume in zip(files.values(), (phantom.scan.hu, phantom.nodules), strict=True):
+            write_volume(folder / file, volume, phantom.scan.grid)
+        datalist[split] = [{**files, "seriesuid": split, "whole_scan": True, "all_nodules_labelled": True}]
+    (folder / "datalist.json").write_text(json.dumps(datalist))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def finder(crops, scans, tmp_path_factory):
+    output = tmp_path_factory.mktemp("finder")
+    run(shipped_bundle(FINDER), ["train"], dataset_dir=crops, scans_dir=scans, output_dir=output, **TINY)
+    return output
+
+
+def test_evaluation_scores_scans_and_crops_apart_and_draws_the_curve(finder, crops, scans, tmp_path):
+    run(finder, ["train", "evaluate"], dataset_dir=crops, scans_dir=scans, output_dir=tmp_path, mlflow=False)
+    figures = json.loads((tmp_path / "test_summary.json").read_text())["figures"]
+    assert (figures["crops/sensitivity"]["value"], figures["crops/sensitivity"]["count"]) == (1, 3)
+    assert figures["scans/false_positives"]["count"] == 1
+    assert (tmp_path / "test_froc.png").read_bytes().startswith(b"\x89PNG")
+    assert "3 crops of 3 test patients" in [figure["sample"] for figure in load_model(finder, FINDER).figures]
+
+
+def test_inference_finds_what_the_command_line_finds_and_outlasts_a_scan_without_lungs(finder, scans, tmp_path):
+    scan = read_scan(scans / "image/test.nii.gz")
+    write_volume(tmp_path / "in/chest.nii.gz", scan.hu[::-1], scan.grid.crop(np.s_[::-1, :, :]))
+    write_volume(tmp_path / "in/belly.nii.gz", np.where(scan.hu[:1].repeat(40, 0) > -500, 40, -1000), scan.grid)
+    with pytest.raises(InputError, match="1 of 2 scans"):
+        run(finder, ["inference"], dataset_dir=tmp_path / "in", output_dir=tmp_path / "out")
+
+    model = load_model(finder, FINDER)
+    expected = find_candidates(scan, lungs_to_search(scan), model.predict, FindSettings(**model.settings))
+    rows = list(csv.DictReader((tmp_path / "out/chest/candidates.csv").read_text().splitlines()))
+    points = [[float(row[f"coord{axis}"]) for axis in "XYZ"] for row in rows]
+    assert len(points) > 0
+    assert np.allclose(points, [candidate.point_mm for candidate in expected], atol=0.01)
+    assert read_mask(tmp_path / "out/chest/nodules.nii.gz", scan)[tuple(scan.voxel_at(points[0]))] == 1
+
+
+def test_a_crop_is_searched_without_a_lung_mask(finder, trained, crops):
+    scan = read_scan(crops / "image/Doe-test-0.nii.gz")
+    truth = read_mask(crops / "label/Doe-test-0.nii.gz", scan) > 0
+    result = monai_lung.segment(scan, bundle=trained, detector=finder)
+    assert [nodule.label for nodule in result.nodules] == [1]
+    assert (result.labels[truth] == 1).mean() > 0.7
+
+
+@pytest.mark.parametrize(("name", "kind"), [("train", "train"), ("inference", "infer")])
+def test_configs_have_the_properties_that_monai_asks_for(finder, crops, tmp_path, name, kind):
+    data = crops if name == "train" else crops / "image"
+    paths = {"bundle_root": str(finder), "dataset_dir": str(data), "output_dir": str(tmp_path)}
+    workflow = ConfigWorkflow(str(finder / f"configs/{name}.json"), workflow_type=kind, logging_file=False, **paths)
+    workflow.initialize()
+    assert workflow.check_properties() == []
+
+
+def loaded(folder, files, **facts):
+    paths = {key: str(folder / file) for key, file in files.items()}
+    return LoadImageAsHUd(label_keys=("label", "other_nodules"))(paths | facts)
+
+
+def test_a_crop_put_off_centre_keeps_its_nodule_whole_and_in_place(tmp_path):
+    item = loaded(tmp_path, write_item(tmp_path, "a", ball((4, 12.5, 14.5), 3)))
+    moved = OffCentred()(item)
+    before, after = (np.argwhere(to_axial(each["label"])) for each in (item, moved))
+    assert np.allclose(grid_of(moved["image"]).to_mm(after), grid_of(item["image"]).to_mm(before))
+    assert (np.abs(after.mean(axis=0) - (np.array(grid_of(moved["image"]).shape) - 1) / 2)[1:] >= 2).all()
+
+
+def test_doubtful_nodules_are_ignored_and_luna16s_lists_rule_a_scan(scans, tmp_path):
+    files = write_item(tmp_path, "a", ball((4, 8, 8), 3), other_nodules=ball((4, 18, 22), 2))
+    for readers, counts in ((3, (1, 1)), (2, (0, 2))):
+        item = FinderTargetsd()(loaded(tmp_path, files, readers=readers))
+        assert (len(item["targets"]), len(item["ignored"])) == counts
+
+    header = "seriesuid,coordX,coordY,coordZ,diameter_mm\n"
+    (tmp_path / "annotations.csv").write_text(header + "test,1,2,3,6\nother,0,0,0,9\n")
+    (tmp_path / "annotations_excluded.csv").write_text(header + "test,4,5,6,-1\n")
+    scan = loaded(scans, {"image": "image/test.nii.gz", "label": "label/test.nii.gz"}, seriesuid="test")
+    item = FinderTargetsd(luna16_dir=str(tmp_path))(scan)
+    balls = [(*each.centre_mm, each.diameter_mm) for each in item["targets"] + item["ignored"]]
+    assert balls == [(1, 2, 3, 6), (4, 5, 6, 10)]
