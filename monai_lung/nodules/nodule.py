@@ -20,6 +20,9 @@ class Nodule:
     side: str | None = None  # "right" or "left"
     box: Box | None = None  # where it lies in the axial label map
     volume_mm3: float | None = None
+    # The 90% interval of single readers' volumes. Uncalibrated weights and a user's own mask give none.
+    volume_low_mm3: float | None = None
+    volume_high_mm3: float | None = None
     diameter_mm: float | None = None  # of the sphere of equal volume
     long_axis_mm: float | None = None
     short_axis_mm: float | None = None

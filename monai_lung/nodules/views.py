@@ -28,10 +28,15 @@ class OutlineSettings:
     field_per_width: float = 1.5
     threshold: float = 0.5
     flips: bool = True  # average the last pass over mirrored views
+    # The 90% range of a single reader's volume over the outline's, at 10 mm. None for weights that are not calibrated.
+    volume_interval: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.threshold < 1:
             raise ValueError(f"threshold must lie between 0 and 1, got {self.threshold}.")
+        ratios = self.volume_interval
+        if ratios is not None and not (np.shape(ratios) == (2,) and 0 < ratios[0] <= ratios[1]):
+            raise ValueError(f"volume_interval must be null or two rising ratios, such as [0.6, 1.4], got {ratios}.")
 
     def field_mm(self, width_mm: float) -> float:
         return self.field_margin_mm + self.field_per_width * width_mm

@@ -14,6 +14,8 @@ NODULE_COLUMNS = (
     "probability",
     "label",
     "volume_mm3",
+    "volume_low_mm3",
+    "volume_high_mm3",
     "status",
     "side",
     "mean_axial_diameter_mm",

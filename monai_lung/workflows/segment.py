@@ -20,6 +20,7 @@ from monai_lung.nodules.outline import OutlineSettings
 from monai_lung.nodules.pipeline import OK, Finding, find_nodules, outline_points
 from monai_lung.nodules.result import Result
 from monai_lung.nodules.side import CoarseLungs
+from monai_lung.nodules.volume_interval import volume_interval_mm3
 from monai_lung.workflows.batch import NothingToDo, Outcome, Progress, run_batch, scans_in
 from monai_lung.workflows.models import FINDER, OUTLINER, Model, load_model, shipped_bundle
 from monai_lung.workflows.nodule_outputs import NODULE_LAYOUT, write_outputs
@@ -109,15 +110,20 @@ def _segment(scan: Scan, points_mm: list[Point] | None, models: dict[str, Model]
     else:
         outlines = outline_points(scan, points_mm, outliner.predict, settings)
     lungs = CoarseLungs.of(scan, lung_mask)
-    nodules = [_measure(scan, finding, outlines.labels, lungs) for finding in outlines.findings]
+    nodules = [_measure(scan, finding, outlines.labels, lungs, settings) for finding in outlines.findings]
     return Result(nodules, scan, outlines.labels, lungs, _describe(models), outlines)
 
 
-def _measure(scan: Scan, finding: Finding, labels: np.ndarray, lungs: CoarseLungs | None) -> Nodule:
+def _measure(
+    scan: Scan, finding: Finding, labels: np.ndarray, lungs: CoarseLungs | None, settings: OutlineSettings
+) -> Nodule:
     if finding.status != OK:
         return Nodule(finding.label, finding.point_mm, finding.status)
     box = finding.outline.box
     nodule = measure_nodule(scan, finding.label, box, labels[box] == finding.label, lungs)
+    if settings.volume_interval and nodule.volume_mm3:
+        low_mm3, high_mm3 = volume_interval_mm3(nodule.volume_mm3, settings.volume_interval)
+        nodule = replace(nodule, volume_low_mm3=low_mm3, volume_high_mm3=high_mm3)
     return replace(nodule, probability=None if finding.probability is None else float(finding.probability))
 
 

@@ -79,3 +79,19 @@ def test_the_overview_circles_each_nodule_where_it_shows():
         assert right.circle[0] < 50 < left.circle[0]
         for x, y, radius in (right.circle, left.circle):
             assert grey_at(picture, x, y) > grey_at(picture, x + radius, y) + 80
+
+
+def test_only_calibrated_weights_give_a_volume_interval_and_the_page_says_what_it_means(tmp_path):
+    calibrated = replace(outliner(), settings={"volume_interval": [0.5, 1.25]})
+    result = segment(crop_scan(), [BALL_MM, AIR_MM], bundle=calibrated)
+    ball, nothing = result.nodules
+    spread = (10 / ball.diameter_mm) ** 0.5
+    assert ball.volume_low_mm3 == pytest.approx(ball.volume_mm3 * 0.5**spread)
+    assert ball.volume_high_mm3 == pytest.approx(ball.volume_mm3 * 1.25**spread)
+    assert nothing.volume_low_mm3 is None
+    page = page_of(result, tmp_path)
+    assert f"{ball.volume_low_mm3:.0f} to {ball.volume_high_mm3:.0f}" in page and "rescan" in page
+
+    for result in (segment(crop_scan(), BALL_MM, bundle=outliner()), measure(crop_scan(), crop_labels())):
+        assert {(nodule.volume_low_mm3, nodule.volume_high_mm3) for nodule in result.nodules} == {(None, None)}
+        assert "90% interval" not in page_of(result, tmp_path)
