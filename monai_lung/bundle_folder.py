@@ -1,6 +1,7 @@
 """The files of a bundle, shipped or trained, readable without torch or MONAI."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,18 @@ class BundleFolder:
         if not self.configs.is_dir():
             raise InputError(f"{self.root} is not a bundle: it has no configs folder.")
         return read_json(self.configs / f"{name}.json")
+
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        """Replace "settings" in both configs that hold them, and leave the rest of their text as it is."""
+        lines = ",\n".join(f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())
+        for name in ("train", "inference"):
+            path, expected = self.configs / f"{name}.json", self.config(name) | {"settings": settings}
+            text = path.read_text(encoding="utf-8")
+            text = re.sub(r'"settings": \{[^{}]*\}', lambda _: f'"settings": {{\n{lines}\n  }}', text, count=1)
+            with written_whole(path) as temporary:
+                temporary.write_text(text, encoding="utf-8")
+                if read_json(temporary) != expected:  # it is laid out in another way
+                    write_json(temporary, expected)
 
     def existing_weights(self) -> Path:
         if not self.weights.is_file():

@@ -37,11 +37,11 @@ def write_item(folder, name, label, grid=GRID, **masks):
     return {key: f"{key}/{name}.nii.gz" for key in volumes}
 
 
-def write_dataset(folder):
+def write_dataset(folder, validation=1):
     """One off-centre ball for each patient, with four readers who differ in size."""
     rng = np.random.default_rng(0)
     datalist = {}
-    for split, count in (("training", 4), ("validation", 1), ("test", 3)):
+    for split, count in (("training", 4), ("validation", validation), ("test", 3)):
         datalist[split] = []
         for number in range(count):
             centre, radius_mm = rng.uniform((3, 11, 15), (5, 13, 17)), rng.uniform(4, 6)

@@ -21,7 +21,8 @@ T = TypeVar("T")
 PATH_IDS = ("bundle_root", "dataset_dir", "scans_dir", "luna16_dir", "output_dir", "start_from", "points")
 # Where a job runs and reports. These change no weights and may name people or machines, so they are never stored.
 LOCAL_IDS = (*PATH_IDS, "tracking_uri", "experiment_name", "run_name", "mlflow", "device", "amp", "bfloat16", "workers")
-ENTRY_IDS = ("imports", "initialize", "run", "finalize", "training", "evaluation", "inference", "_meta_")
+JOB_IDS = ("training", "calibration", "evaluation", "inference")
+ENTRY_IDS = ("imports", "initialize", "run", "finalize", "_meta_", *JOB_IDS)
 TRACKING_IDS = ("trainer", "validator", "evaluator", "is_not_rank0", "save_execute_config")
 COUNT_IDS = ("epochs", "steps_per_epoch", "batch_size", "val_interval", "patience")
 # The command line hands these over as text, and "false" would count as true.

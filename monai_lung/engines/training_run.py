@@ -24,7 +24,8 @@ from monai_lung.files import sha256_of, written_whole
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_FORMAT_VERSION = 1
-COPIED_FILES = ("configs/evaluate.json", "configs/logging.conf", "LICENSE", "docs/data_license.txt")
+COPIED_CONFIGS = ("calibrate.json", "evaluate.json", "logging.conf")
+COPIED_FILES = (*(f"configs/{name}" for name in COPIED_CONFIGS), "LICENSE", "docs/data_license.txt")
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Progress:
     best_epoch: int = 0
     validations_since_best: int = 0
     stopped_early: bool = False
+    calibration: dict[str, Any] | None = None  # the settings that were chosen for the best weights
     finished: bool = False
 
     def note(self, epoch: int, figures: dict[str, float]) -> None:
@@ -63,16 +65,22 @@ class TrainingRun:
     ) -> None:
         self.source = BundleFolder(Path(bundle_root))
         self.output = BundleFolder(Path(output_dir))
-        self.datalist = datalist
         self.lr_scheduler = lr_scheduler
         self.starting_weights = _weights_at(Path(start_from)) if start_from else None
         self.config = portable(running_config(), self.source.config("train"))
+        if "volume_interval" in self.config["settings"]:  # it belongs to other weights
+            self.config["settings"]["volume_interval"] = None
+        inherited = BundleFolder(self.starting_weights.parent.parent).read_record() if self.starting_weights else {}
+        self.patients = {
+            key: datalist.patient_hashes(split).union(inherited.get(key, []))
+            for key, split in (("trained_on", "training"), ("chosen_on", "validation"))
+        }
         self.recipe = recipe_of(self.config) | {
             "data": datalist.fingerprint,
             "start_from": self.starting_weights and sha256_of(self.starting_weights),
         }
         self.progress = Progress()
-        self._best_weights: dict[str, torch.Tensor] | None = None
+        self.best_weights: dict[str, torch.Tensor] = {}
         self._published_epoch: int | None = None
         self._scaler_state: dict[str, Any] | None = None
         self._read_checkpoint()  # refuse now, before the data set is cached
@@ -104,8 +112,13 @@ class TrainingRun:
         )
 
     def keep_as_best(self, network: torch.nn.Module, score: float, epoch: int) -> None:
-        self._best_weights = weights_of(network)
+        self.best_weights = weights_of(network)
         self.progress.best_score, self.progress.best_epoch, self.progress.validations_since_best = score, epoch, 0
+
+    def keep_calibration(self, trainer: SupervisedTrainer, settings: dict[str, Any]) -> None:
+        self.progress.calibration = settings
+        self.save(trainer)
+        self._write_bundle()
 
     def _read_checkpoint(self) -> dict[str, Any] | None:
         """The checkpoint to resume, or None if nothing is trained yet. Refuses a folder that holds something else."""
@@ -121,7 +134,10 @@ class TrainingRun:
         checkpoint = load_tensors(self.output.checkpoint)
         if checkpoint.get("format_version") != CHECKPOINT_FORMAT_VERSION:
             raise InputError(f"{self.output.checkpoint} was not written by this monai_lung or an earlier one.")
-        changes = _changes(json.loads(checkpoint["recipe"]), self.recipe)
+        recipe = json.loads(checkpoint["recipe"])
+        if checkpoint["progress"].get("calibration") is not None:  # its own configs now hold the chosen threshold
+            recipe["settings#threshold"] = self.recipe.get("settings#threshold")
+        changes = _changes(recipe, self.recipe)
         if changes and checkpoint["progress"]["epoch"] == 0:
             return None
         if changes:
@@ -138,7 +154,7 @@ class TrainingRun:
 
     def _restore(self, trainer: SupervisedTrainer, checkpoint: dict[str, Any]) -> None:
         self.progress = Progress(**checkpoint["progress"])
-        self._best_weights = checkpoint["best_weights"]
+        self.best_weights = checkpoint["best_weights"]
         self._scaler_state = checkpoint["scaler"]
         trainer.network.load_state_dict(checkpoint["network"])
         trainer.optimizer.load_state_dict(checkpoint["optimizer"])
@@ -162,7 +178,7 @@ class TrainingRun:
             "recipe": json.dumps(self.recipe),
             "progress": asdict(self.progress),
             "network": weights_of(trainer.network),
-            "best_weights": self._best_weights,
+            "best_weights": self.best_weights,
             "optimizer": trainer.optimizer.state_dict(),
             "lr_scheduler": self.lr_scheduler.state_dict(),
             "scaler": trainer.scaler.state_dict() if trainer.scaler else None,
@@ -171,8 +187,8 @@ class TrainingRun:
         self._publish_best()
 
     def _publish_best(self) -> None:
-        if self._best_weights is not None and self._published_epoch != self.progress.best_epoch:
-            save_tensors(self._best_weights, self.output.weights)
+        if self.best_weights and self._published_epoch != self.progress.best_epoch:
+            save_tensors(self.best_weights, self.output.weights)
             self._published_epoch = self.progress.best_epoch
 
     def _write_bundle(self) -> None:
@@ -180,26 +196,20 @@ class TrainingRun:
         for folder in (self.output.root, self.output.configs, self.output.weights.parent):
             for leftover in folder.glob(".partial-*"):
                 leftover.unlink()
-        inference = self.source.config("inference")
-        inference |= model_definition(self.config)
+        config = self.config | {"settings": self.config["settings"] | (self.progress.calibration or {})}
+        inference = self.source.config("inference") | model_definition(config)
         metadata = self.source.config("metadata")
         version = f"{metadata['version'].partition('+')[0]}+run.{self.progress.key[:8]}"
         metadata |= {"version": version, "changelog": {version: "Trained with configs/train.json"}}
         metadata["data_source"] = "The datalist given to this training run"
         metadata.pop("eval_metrics", None)
-        for name, config in (("train", self.config), ("inference", inference), ("metadata", metadata)):
-            write_json(self.output.configs / f"{name}.json", config)
+        for name, content in (("train", config), ("inference", inference), ("metadata", metadata)):
+            write_json(self.output.configs / f"{name}.json", content)
         for name in COPIED_FILES:
             if (self.source.root / name).is_file():
                 with written_whole(self.output.root / name) as temporary:
                     shutil.copyfile(self.source.root / name, temporary)
-        inherited = BundleFolder(self.starting_weights.parent.parent).read_record() if self.starting_weights else {}
-        self.output.write_record(
-            {
-                key: sorted(self.datalist.patient_hashes(split).union(inherited.get(key, [])))
-                for key, split in (("trained_on", "training"), ("chosen_on", "validation"))
-            }
-        )
+        self.output.write_record({key: sorted(hashes) for key, hashes in self.patients.items()})
 
 
 def _weights_at(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """Ignite handlers for the bundles' trainers and evaluators."""
 
+from monai_lung.handlers.calibration import FinalCalibration, calibrate_bundle
 from monai_lung.handlers.epochs import BestModelSelector, EpochSeeder, LossProgress, RunCheckpointer
 from monai_lung.handlers.evaluation import EvaluationReport
 from monai_lung.handlers.froc import FROCPlot
@@ -13,10 +14,12 @@ __all__ = [
     "EpochSeeder",
     "EvaluationReport",
     "FROCPlot",
+    "FinalCalibration",
     "LossProgress",
     "MLflowTracker",
     "MaskSaver",
     "MistakeMiner",
     "OverlayPicture",
     "RunCheckpointer",
+    "calibrate_bundle",
 ]

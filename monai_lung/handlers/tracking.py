@@ -141,6 +141,9 @@ class MLflowTracker:
         progress = self.run.progress
         self._client.set_tag(self._run_id, "best_epoch", progress.best_epoch)
         self._client.set_tag(self._run_id, "best_score", progress.best_score)
+        for name, value in (progress.calibration or {}).items():
+            self._client.set_tag(self._run_id, name, str(value))
+        self._client.log_artifacts(self._run_id, str(self.run.output.configs), "configs")
         self._client.log_artifact(self._run_id, str(self.run.output.weights), "models")
         self._client.set_terminated(self._run_id)
 

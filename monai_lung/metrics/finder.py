@@ -10,7 +10,7 @@ from scipy import stats
 
 from monai_lung.metrics.bootstrap import estimate
 from monai_lung.metrics.froc import Scored, average_precision, cpm, score_image
-from monai_lung.metrics.summary import BREAKDOWNS
+from monai_lung.metrics.summary import groups_by
 from monai_lung.nodules.find import is_crop
 from monai_lung.nodules.references import all_nodules_labelled
 from monai_lung.transforms.conversion import to_scan
@@ -82,10 +82,8 @@ def summarise_found(
         if rows:
             yield "cpm", estimate(patients, lambda counts: cpm(images, counts)) | {"unit": unit}
     for breakdown in ("size", "texture"):
-        key, limits, names = BREAKDOWNS[breakdown]
-        for place, name in enumerate(names):
-            if group := [row for row in rows if row[key] is not None and np.searchsorted(limits, row[key]) == place]:
-                yield f"sensitivity_by_{breakdown}/{name}", _sensitivity(group)
+        for name, group in groups_by(breakdown, rows):
+            yield f"sensitivity_by_{breakdown}/{name}", _sensitivity(group)
 
 
 def _rows(images: Sequence[Scored], threshold: float) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Ignite metrics for `PickPointsd`'s items and `OutlineInferer`'s output. An empty outline scores 0 and is counted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ from ignite.metrics import Metric
 
 from monai_lung.ct.grid import Box
 from monai_lung.metrics.overlap import auc, dice, hd95_mm, overlap_scores, reader_scores
-from monai_lung.metrics.references import reader_outlines
+from monai_lung.metrics.references import reader_volumes_mm3, readers_in
 from monai_lung.metrics.summary import summarise
 from monai_lung.nodules.labels import box_around, box_of, corner_of
 from monai_lung.nodules.references import Reference
+from monai_lung.nodules.volume_interval import volume_interval_mm3
 from monai_lung.transforms.conversion import to_axial, to_scan
 
 WINDOW_PX = 128  # the side of the paper's patches
@@ -20,6 +21,7 @@ HEADLINES = {
     "dice": "3D Dice against the labels",
     "model_to_reader_dice": "3D Dice against single readers",
     "reader_to_reader_dice": "3D Dice between two readers",
+    "volume_interval_coverage": "Share of single readers whose volume is in the 90% interval",
 }
 
 
@@ -45,8 +47,13 @@ class NoduleDice(Metric):
 class NoduleScores(NoduleDice):
     """The same mean, and for `EvaluationReport` every figure of every nodule, with their summary."""
 
+    def __init__(self, volume_interval: Sequence[float] | None = None) -> None:
+        super().__init__()
+        self.volume_interval = volume_interval
+
     def update(self, output: Any) -> None:
-        self.rows += _score_item(*output)
+        prediction, item = output
+        self.rows += _score_item(prediction, item, self.volume_interval)
 
     def completed(self, engine: Engine, name: str) -> None:
         super().completed(engine, name)
@@ -54,13 +61,12 @@ class NoduleScores(NoduleDice):
         engine.state.metric_details.update(details)  # type: ignore[attr-defined]
 
 
-def _score_item(prediction: Any, item: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _score_item(prediction: Any, item: dict[str, Any], ratios: Sequence[float] | None) -> Iterator[dict[str, Any]]:
     scan = to_scan(item["image"][0])
     grid, references = scan.grid, item["references"]
     labels, probability = to_axial(prediction[0][:1]), to_axial(prediction[0][1:])
     labelled = to_axial(item["label"][0]) > 0
-    bits = to_axial(item["reader_bits"][0]) if "reader_bits" in item else np.zeros(grid.shape, np.uint8)
-    all_readers = reader_outlines(bits, references, grid.spacing_mm)
+    all_readers = readers_in(item, grid)
     for place, (reference, point, readers) in enumerate(zip(references, item["points"], all_readers, strict=True), 1):
         outline, truth = labels == place, reference.on(grid.shape)
         window = _window(reference, outline | truth)
@@ -84,7 +90,16 @@ def _score_item(prediction: Any, item: dict[str, Any]) -> Iterator[dict[str, Any
             "auc": auc(probability[window][rivals], truth[window][rivals]),
             "hd95_mm": hd95_mm(outline[window], truth[window], grid.spacing_mm),
             **_against_readers(outline, readers, grid.voxel_mm3),
+            **(_coverage(float(volume_mm3), ratios, reader_volumes_mm3(readers, grid)) if ratios else {}),
         }
+
+
+def _coverage(volume_mm3: float, ratios: Sequence[float], readers_mm3: list[float]) -> dict[str, float]:
+    """An empty outline's interval holds no reader's volume."""
+    low, high = volume_interval_mm3(volume_mm3, ratios)
+    within = sum(bool(low <= reader_mm3 <= high) for reader_mm3 in readers_mm3)
+    counts = {"reader_volumes": len(readers_mm3), "reader_volumes_in_interval": within} if readers_mm3 else {}
+    return {"volume_low_mm3": low, "volume_high_mm3": high, **counts}
 
 
 def _window(reference: Reference, both: np.ndarray) -> Box:

@@ -7,6 +7,7 @@ import numpy as np
 from monai.transforms import Transform
 from scipy.spatial import KDTree
 
+from monai_lung.ct.grid import Grid
 from monai_lung.nodules.labels import corner_of, inner_point
 from monai_lung.nodules.references import Reference, references_in
 from monai_lung.transforms.conversion import to_axial, to_scan
@@ -26,6 +27,19 @@ def reader_outlines(bits: np.ndarray, references: list[Reference], spacing_mm: n
         count = int(reference.facts.get("readers") or int(own_values.max()).bit_length()) if len(own) else 0
         outlines.append([own[own_values >> reader & 1 == 1] for reader in range(count)])
     return outlines
+
+
+def readers_in(item: Mapping[str, Any], grid: Grid) -> list[list[np.ndarray]]:
+    """`reader_outlines` for one of `PickPointsd`'s items, batched or not. Without "reader_bits" each list is empty."""
+    if "reader_bits" not in item:
+        return [[] for _ in item["references"]]
+    bits = item["reader_bits"]
+    return reader_outlines(to_axial(bits[0] if bits.ndim == 5 else bits), item["references"], grid.spacing_mm)
+
+
+def reader_volumes_mm3(outlines: list[np.ndarray], grid: Grid) -> list[float]:
+    """An outline too small to hold a voxel gives no volume."""
+    return [len(outline) * grid.voxel_mm3 for outline in outlines if len(outline)]
 
 
 class PickPointsd(Transform):

@@ -37,11 +37,23 @@ def summarise(rows: Rows) -> dict[str, dict[str, Any]]:
     for name, key in (("consensus", "reference_volume_mm3"), ("readers", "readers_mean_volume_mm3")):
         if known := _having(rows, key):
             summary |= {f"volume_against_{name}/{part}": figure for part, figure in _agreement(known, key)}
-    for breakdown, (key, limits, names) in BREAKDOWNS.items():
-        for place, name in enumerate(names):
-            if group := [row for row in _having(rows, key) if np.searchsorted(limits, row[key]) == place]:
-                summary[f"dice_by_{breakdown}/{name}"] = _mean(group, "dice")
+    for breakdown in BREAKDOWNS:
+        summary |= {f"dice_by_{breakdown}/{name}": _mean(group, "dice") for name, group in groups_by(breakdown, rows)}
+    if read := _having(rows, "reader_volumes"):
+        summary["volume_interval_coverage"] = _coverage(read)
+        summary |= {f"volume_interval_coverage_by_size/{name}": _coverage(of) for name, of in groups_by("size", read)}
     return summary
+
+
+def groups_by(breakdown: str, rows: Rows) -> Iterator[tuple[str, Rows]]:
+    key, limits, names = BREAKDOWNS[breakdown]
+    for place, name in enumerate(names):
+        if group := [row for row in _having(rows, key) if np.searchsorted(limits, row[key]) == place]:
+            yield name, group
+
+
+def _coverage(rows: Rows) -> dict[str, Any]:
+    return _ratio(rows, _column(rows, "reader_volumes_in_interval"), _column(rows, "reader_volumes"))
 
 
 def _having(rows: Rows, key: str) -> Rows:

@@ -2,12 +2,14 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
 from monai.bundle import ConfigWorkflow
 
 import monai_lung
+from monai_lung.bundle_folder import BundleFolder, read_json
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.data.phantom import make_phantom
@@ -85,6 +87,20 @@ def test_inference_finds_what_the_command_line_finds_and_outlasts_a_scan_without
     assert len(points) > 0
     assert np.allclose(points, [candidate.point_mm for candidate in expected], atol=0.01)
     assert read_mask(tmp_path / "out/chest/nodules.nii.gz", scan)[tuple(scan.voxel_at(points[0]))] == 1
+
+
+def test_the_threshold_is_chosen_on_whole_scans_only(finder, crops, scans, tmp_path):
+    assert load_model(finder, FINDER).settings == BundleFolder(shipped_bundle(FINDER)).config("train")["settings"]
+    bundle, data = shutil.copytree(finder, tmp_path / "bundle"), shutil.copytree(scans, tmp_path / "data")
+    with edited_json(data / "datalist.json") as datalist:
+        datalist["validation"] = datalist.pop("test")
+    run(bundle, ["train", "calibrate"], dataset_dir=crops, scans_dir=data, false_positives_per_scan=1)
+    threshold, counts = load_model(bundle, FINDER).settings["threshold"], []
+    for tried in (threshold, threshold - 0.001):
+        options = {"split": "validation", "settings#threshold": tried, "mlflow": False}
+        run(bundle, ["train", "evaluate"], dataset_dir=data, **options)
+        counts.append(read_json(bundle / "eval/validation_summary.json")["figures"]["scans/false_positives"]["value"])
+    assert counts[0] <= 1 < counts[1]
 
 
 def test_a_crop_is_searched_without_a_lung_mask(finder, trained, crops):
