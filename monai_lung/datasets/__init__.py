@@ -1,5 +1,6 @@
-"""Data sets whose samples mix several items, which a transform cannot."""
+"""The bundles' training samples, drawn from a cache on disk so that memory does not grow with the data."""
 
 from monai_lung.datasets.finder import FinderPatches
+from monai_lung.datasets.outliner import NoduleViews
 
-__all__ = ["FinderPatches"]
+__all__ = ["FinderPatches", "NoduleViews"]

@@ -18,7 +18,7 @@ from monai_lung.errors import InputError
 Config = dict[str, Any]
 T = TypeVar("T")
 
-PATH_IDS = ("bundle_root", "dataset_dir", "scans_dir", "luna16_dir", "output_dir", "start_from", "points")
+PATH_IDS = ("bundle_root", "dataset_dir", "scans_dir", "luna16_dir", "output_dir", "cache_dir", "start_from", "points")
 # Where a job runs and reports. These change no weights and may name people or machines, so they are never stored.
 LOCAL_IDS = (*PATH_IDS, "tracking_uri", "experiment_name", "run_name", "mlflow", "device", "amp", "bfloat16", "workers")
 JOB_IDS = ("training", "calibration", "evaluation", "inference")

@@ -1,5 +1,6 @@
 """A training run's output folder: its checkpoint, and the bundle that it becomes."""
 
+import hashlib
 import json
 import logging
 import shutil
@@ -13,8 +14,10 @@ import torch
 from filelock import FileLock, Timeout
 from monai.engines import SupervisedTrainer
 
+from monai_lung import __version__
 from monai_lung.bundle_folder import BundleFolder, write_json
 from monai_lung.data.datalist import Datalist
+from monai_lung.datasets.cache import close_caches
 from monai_lung.engines.config import Config, model_definition, portable, recipe_of, running_config
 from monai_lung.engines.export import export_onnx
 from monai_lung.engines.weights import load_tensors, load_weights, save_tensors, weights_of
@@ -62,6 +65,7 @@ class TrainingRun:
         datalist: Datalist,
         lr_scheduler: torch.optim.lr_scheduler.LRScheduler,
         start_from: str | None = None,
+        cache_dir: str | None = None,
     ) -> None:
         self.source = BundleFolder(Path(bundle_root))
         self.output = BundleFolder(Path(output_dir))
@@ -79,11 +83,15 @@ class TrainingRun:
             "data": datalist.fingerprint,
             "start_from": self.starting_weights and sha256_of(self.starting_weights),
         }
+        # A run's caches lie in one folder, which only the holder of its lock clears. Each is named for all that
+        # shapes its content, so changed files or settings get another.
+        elsewhere = cache_dir and Path(cache_dir) / f"monai_lung-{_digest(str(self.output.root.resolve()))}"
+        self.cache_dir = (elsewhere or self.output.root / ".monai_lung-cache") / _digest([__version__, self.recipe])
         self.progress = Progress()
         self.best_weights: dict[str, torch.Tensor] = {}
         self._published_epoch: int | None = None
         self._scaler_state: dict[str, Any] | None = None
-        self._read_checkpoint()  # refuse now, before the data set is cached
+        self._read_checkpoint()  # refuse now, before anything is written
 
     def train(self, trainer: SupervisedTrainer) -> None:
         self.output.root.mkdir(parents=True, exist_ok=True)
@@ -100,12 +108,15 @@ class TrainingRun:
             if self.progress.finished:
                 logger.info(f"The run in {self.output.root} has already finished; nothing was trained.")
             else:
+                self._fill_cache(trainer)
                 self._write_bundle()
                 self._publish_best()
                 trainer.run()
                 export_onnx(self.output, self.output.export)
                 self.progress.finished = True
                 self.save(trainer)
+            close_caches()
+            shutil.rmtree(self.cache_dir.parent, ignore_errors=True)
         logger.info(
             f"Best validation score {self.progress.best_score:.4f}, at epoch {self.progress.best_epoch}. "
             f"The trained bundle is {self.output.root}"
@@ -146,6 +157,16 @@ class TrainingRun:
                 f"--output_dir (with --start_from {root} to go on from its weights)."
             )
         return checkpoint
+
+    def _fill_cache(self, trainer: SupervisedTrainer) -> None:
+        for stale in (*self.cache_dir.parent.glob("*"), *self.cache_dir.glob(".partial-*")):
+            if stale.is_file():
+                stale.unlink()
+            elif stale != self.cache_dir:
+                shutil.rmtree(stale)
+        if fill := getattr(getattr(trainer.data_loader, "dataset", None), "fill_cache", None):
+            logger.info(f"Preparing the training items in {self.cache_dir.parent}")
+            fill()
 
     def _start(self, trainer: SupervisedTrainer) -> None:
         if self.starting_weights:
@@ -210,6 +231,10 @@ class TrainingRun:
                 with written_whole(self.output.root / name) as temporary:
                     shutil.copyfile(self.source.root / name, temporary)
         self.output.write_record({key: sorted(hashes) for key, hashes in self.patients.items()})
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _weights_at(path: Path) -> Path:

@@ -25,6 +25,12 @@ def trained(dataset, tmp_path_factory):
 
 
 @pytest.fixture
+def no_export(monkeypatch):
+    """Exporting takes longer than these runs, and has its own tests."""
+    monkeypatch.setattr("monai_lung.engines.training_run.export_onnx", lambda bundle, path: path.write_bytes(b""))
+
+
+@pytest.fixture
 def trained_copy(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "copy")
 

@@ -47,12 +47,6 @@ def kill_at_write(monkeypatch, number):
     monkeypatch.setattr(Path, "replace", replace_or_die)
 
 
-@pytest.fixture
-def no_export(monkeypatch):
-    """Exporting takes longer than these runs, and has its own tests."""
-    monkeypatch.setattr("monai_lung.engines.training_run.export_onnx", lambda bundle, path: path.write_bytes(b""))
-
-
 def test_a_run_learns_and_becomes_a_bundle_without_names_or_paths(trained, dataset):
     assert checkpoint(trained)["progress"]["best_score"] > 0.7
     bundle = BundleFolder(trained)

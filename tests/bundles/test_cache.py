@@ -1,0 +1,104 @@
+import gc
+import tracemalloc
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from monai.data import CacheDataset
+from monai.data.utils import set_rnd
+from monai.transforms import Compose
+
+from monai_lung.data.datalist import Datalist
+from monai_lung.datasets import FinderPatches, NoduleViews
+from monai_lung.datasets.cache import MAPPED_FILES, _read, close_caches
+from monai_lung.datasets.finder import _volume
+from monai_lung.errors import InputError
+from monai_lung.files import sha256_of
+from monai_lung.nodules.find import FindSettings
+from monai_lung.nodules.slabs_training import PatchSampler
+from monai_lung.transforms import CutNodulesd, LoadImageAsHUd, RandNoduleViewd
+from tests.bundle_runs import ball, train, write_item
+
+LOAD = LoadImageAsHUd(label_keys=("label", "reader_bits"))
+
+
+def to_views():
+    return Compose([LOAD, CutNodulesd(), RandNoduleViewd({})])
+
+
+def views(items, folder):
+    return NoduleViews(items, to_views(), folder)
+
+
+def patches(items, folder):
+    return FinderPatches(items, LOAD, {}, len(items), folder, 16)
+
+
+def drawn(samples):
+    set_rnd(samples, 0)
+    return [samples[index] for index in list(range(len(samples))) * 5]
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+@pytest.fixture(scope="module")
+def items(dataset):
+    return [item | {"all_nodules_labelled": True} for item in Datalist(dataset, ["training"])["training"]]
+
+
+def test_samples_from_disk_are_those_from_memory(items, tmp_path):
+    assert_same(drawn(views(items, tmp_path / "a")), drawn(CacheDataset(items, to_views(), progress=False)))
+    in_memory = patches(items, tmp_path / "unused")
+    in_memory.sampler = PatchSampler([_volume(LOAD(item), FindSettings()) for item in items], FindSettings(), 16)
+    assert_same(drawn(patches(items, tmp_path / "b")), drawn(in_memory))
+
+
+@pytest.mark.parametrize("samples_of", [views, patches])
+def test_an_entry_that_is_lost_or_cut_short_is_made_again(items, tmp_path, samples_of):
+    expected = drawn(samples_of(items, tmp_path))
+    close_caches()
+    lost, *cut = sorted(tmp_path.iterdir())
+    lost.unlink()
+    for path, size in zip(cut, (0, 30, -1), strict=True):
+        path.write_bytes(path.read_bytes()[:size])
+    assert_same(drawn(samples_of(items, tmp_path)), expected)
+
+
+@pytest.mark.parametrize("samples_of", [views, patches])
+def test_more_items_keep_no_more_voxels_in_memory(items, tmp_path, samples_of):
+    drawn(samples_of(items, tmp_path / "warm"))
+    tracemalloc.start()
+    try:
+        samples = samples_of(items * 5, tmp_path / "many")
+        samples.fill_cache()
+        gc.collect()
+        arrays = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
+    finally:
+        tracemalloc.stop()
+    assert sum(trace.size for trace in arrays.traces) < (tmp_path / "many/0.arrays").stat().st_size
+    assert _read.cache_info().currsize <= MAPPED_FILES
+
+
+@pytest.mark.parametrize("cache", [None, "scratch"])
+def test_a_run_notices_a_changed_file_and_removes_its_cache(dataset_copy, tmp_path, cache, no_export):
+    options = {"epochs": 1, "cache_dir": cache and tmp_path / cache}
+    with (
+        patch("monai.engines.SupervisedTrainer.run", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        train(dataset_copy, tmp_path / "out", **options)
+    assert len(list((tmp_path / (cache or "out")).rglob("*.arrays"))) == 4
+    for number in range(4):
+        write_item(dataset_copy, f"Doe-training-{number}", ball((4, 12, 16), 3))
+    again, fresh = (train(dataset_copy, tmp_path / name, **options) for name in ("out", "fresh"))
+    assert sha256_of(again / "models/model.pt") == sha256_of(fresh / "models/model.pt")
+    assert not list(tmp_path.rglob("*.arrays")) and "scratch" not in (again / "configs/train.json").read_text()
+
+
+def test_a_cache_that_cannot_be_written_is_named(dataset, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="Cannot write the cache"):
+        train(dataset, tmp_path / "out", cache_dir=tmp_path / "file")
