@@ -7,12 +7,12 @@ from scipy import ndimage
 
 from monai_lung.ct.grid import Box, Grid, Point
 from monai_lung.ct.lungs import NoLungsError, segment_lungs
+from monai_lung.ct.lungs.morphology import bounding_box
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.labels import box_around, box_of, corner_of
 from monai_lung.nodules.model import Predict
 from monai_lung.nodules.peaks import Peak, peaks
-from monai_lung.nodules.slabs import FindSettings, channels_at, to_slabs
-from monai_lung.nodules.views import sample
+from monai_lung.nodules.slabs import FindSettings, channels_at, resample_planes, to_slabs
 
 __all__ = ["Candidate", "FindSettings", "find_candidates"]
 
@@ -66,7 +66,7 @@ def _on_scan(peak: Peak, steps: np.ndarray, searched: Box) -> tuple[Box, np.ndar
 def search_box(grid: Grid, lungs: np.ndarray | None) -> Box:
     if lungs is None:
         return tuple(slice(0, size) for size in grid.shape)
-    box, reach = box_of(lungs > 0), CONTEXT_MM / grid.spacing_mm.round(4)
+    box, reach = bounding_box(lungs), CONTEXT_MM / grid.spacing_mm.round(4)
     return box_around(corner_of(box) - reach, np.array([part.stop - 1 for part in box]) + reach, grid.shape)
 
 
@@ -90,7 +90,7 @@ def search(
             stop = np.array([part.stop for part in box])
             rows, columns = box_around(corner_of(box) / steps[1:] - reach, stop / steps[1:] + reach, tuple(shape[1:]))
         needed, places = np.unique(indices[:, None] + offsets, return_inverse=True)
-        planes = sample(channels_at(slabs, needed), np.mgrid[rows, columns] * steps[1:, None, None]) / 255
+        planes = resample_planes(channels_at(slabs, needed), np.r_[rows] * steps[1], np.r_[columns] * steps[2]) / 255
         probability[start : start + len(indices), rows, columns] = predict(planes[places])
     return probability, steps
 

@@ -50,3 +50,14 @@ def channels_at(volume: np.ndarray, indices: np.ndarray) -> np.ndarray:
     planes = volume[np.clip(indices, 0, len(volume) - 1)]
     planes[(indices < 0) | (indices >= len(volume))] = 0
     return planes
+
+
+def resample_planes(planes: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """What `views.sample` gives on the grid of these fractional rows and columns, but one axis at a time."""
+    for axis, positions in ((2, columns), (1, rows)):
+        last = planes.shape[axis] - 1
+        positions = np.clip(positions, 0, last)
+        low = positions.astype(int)
+        share = (positions - low).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        planes = planes.take(low, axis) * (1 - share) + planes.take(np.minimum(low + 1, last), axis) * share
+    return planes

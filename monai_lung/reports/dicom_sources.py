@@ -43,7 +43,8 @@ def _mend_identity(header: Dataset, first: Dataset) -> None:
     for keyword in IDENTIFIERS:
         if not header.get(keyword):
             raise InputError(f"the CT has no {keyword} to refer to")
-    header.decode()
+    if header is first:  # the only one whose text is copied
+        header.decode()
     header.SpecificCharacterSet = "ISO_IR 192"
     header.FrameOfReferenceUID = first.get("FrameOfReferenceUID") or generate_uid(
         entropy_srcs=[header.SeriesInstanceUID]

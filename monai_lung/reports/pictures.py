@@ -16,6 +16,7 @@ from monai_lung.nodules.result import Result
 from monai_lung.nodules.side import SIDES
 
 VIEWING_WINDOW_HU = (-1150.0, 350.0)
+RADIOGRAPH_HU = (-1000, 1500)
 SMALLEST_FIELD_MM = 48.0
 SCALE_BARS_MM = (1, 2, 5, 10, 20, 50, 100)
 NUMBER_RADIUS = 2.4
@@ -122,8 +123,8 @@ def _projections(result: Result) -> dict[Plane, np.ndarray]:
     """The densest voxel along each ray inside the lungs, which shows vessels and nodules, over a dim radiograph."""
     hu, lungs = result.scan.hu, result.lungs
     radiographs = {
-        CORONAL: apply_window(hu[:, ::4], (-1000, 1500)).mean(axis=1),
-        AXIAL: apply_window(hu[::4], (-1000, 1500)).mean(axis=0),
+        plane: apply_window(rays.clip(*RADIOGRAPH_HU).mean(axis=plane.normal, dtype=np.float32), RADIOGRAPH_HU)
+        for plane, rays in ((CORONAL, hu[:, ::4]), (AXIAL, hu[::4]))
     }
     radiographs = {plane: mean / max(float(mean.max()), 1e-6) for plane, mean in radiographs.items()}
     if lungs is None:

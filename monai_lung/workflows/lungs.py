@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from monai_lung.ct.lungs import LEFT, RIGHT, segment_lungs
+from monai_lung.ct.parallel import together
 from monai_lung.ct.reading import ScanSource, read_scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.workflows.batch import Outcome, Progress, run_batch, scans_in
@@ -38,7 +39,10 @@ class _LungsJob:
     def write(self, source: ScanSource, folder: Path) -> Record:
         scan = read_scan(source)
         lungs = segment_lungs(scan)
-        write_volume(folder / MASK, scan.to_stored(lungs), scan.stored_grid)
         voxel_ml = scan.grid.voxel_mm3 / 1000
         sides = {"right_ml": RIGHT, "left_ml": LEFT}
-        return {"scan": {name: round(int(np.count_nonzero(lungs == side)) * voxel_ml) for name, side in sides.items()}}
+        _, row = together(
+            lambda: write_volume(folder / MASK, scan.to_stored(lungs), scan.stored_grid),
+            lambda: {name: round(int(np.count_nonzero(lungs == side)) * voxel_ml) for name, side in sides.items()},
+        )
+        return {"scan": row}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_lung.ct.parallel import together
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
 from monai_lung.nodules.result import Result
@@ -24,11 +25,7 @@ NODULE_LAYOUT = Layout(
 def write_outputs(result: Result, folder: Path, probability_map: bool = False) -> Record:
     """Write the files, and return the scan's rows of the two tables and the models that made them."""
     scan, message = result.scan, ""
-    smallest_type = np.min_scalar_type(max((nodule.label for nodule in result.outlined), default=0))
-    write_volume(folder / MASK, scan.to_stored(result.labels.astype(smallest_type)), scan.stored_grid)
-    if probability_map and result.outlines:
-        write_volume(folder / PROBABILITY, scan.to_stored(result.outlines.probability_map()), scan.stored_grid)
-    write_report(folder / REPORT, result)
+    together(lambda: write_report(folder / REPORT, result), lambda: _write_volumes(result, folder, probability_map))
     if scan.info.dicom_files and result.outlined:
         from monai_lung.reports.dicom import write_seg_and_sr  # highdicom is slow to import
 
@@ -46,6 +43,14 @@ def write_outputs(result: Result, folder: Path, probability_map: bool = False) -
         },
         "nodules": [nodule_row(scan.info.id, nodule) for nodule in result.nodules],
     }
+
+
+def _write_volumes(result: Result, folder: Path, probability_map: bool) -> None:
+    scan = result.scan
+    smallest_type = np.min_scalar_type(max((nodule.label for nodule in result.outlined), default=0))
+    write_volume(folder / MASK, scan.to_stored(result.labels.astype(smallest_type)), scan.stored_grid)
+    if probability_map and result.outlines:
+        write_volume(folder / PROBABILITY, scan.to_stored(result.outlines.probability_map()), scan.stored_grid)
 
 
 def _remarks(result: Result) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any
 from filelock import FileLock
 
 from monai_lung import __version__
+from monai_lung.ct.parallel import map_on_threads
 from monai_lung.ct.reading import ScanSource
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
@@ -143,7 +144,7 @@ class ResultsFolder:
 
 def sha256_of_input(source: ScanSource) -> str:
     """Of the content alone: a copied scan is the same scan, and one edited within a second is not."""
-    return hashlib.sha256("".join(sorted(map(sha256_of, source.files))).encode()).hexdigest()
+    return hashlib.sha256("".join(sorted(map_on_threads(sha256_of, source.files))).encode()).hexdigest()
 
 
 def _write_record(path: Path, source: ScanSource, content: Record) -> Record:

@@ -72,7 +72,7 @@ def test_each_command_says_what_it_did(capsys):
         ("segment absent.nii -o out", "does not exist"),
         ("segment absent.nii --points absent.csv -o out", "absent.nii does not exist"),
         ("segment crop.nii --points absent.csv -o out", "absent.csv"),
-        ("segment crop.nii -o out", "lungs"),
+        ("segment tissue.nii -o out", "lungs"),
         ("segment crop.nii --point 0 0 900 -o out", "outside"),
         ("segment crop.nii --point -44 2 -88 -o crop.nii", "is a file"),
         ("lungs crop.nii -o out", "lungs"),
@@ -81,6 +81,7 @@ def test_each_command_says_what_it_did(capsys):
 )
 def test_an_error_is_one_line(capsys, line, message):
     save(crop_scan(), Path("crop.nii"))
+    write_volume(Path("tissue.nii"), 80 * crop_labels().astype("int16") - 60, CROP_GRID)
     assert main(line.split()) == 1
     captured = capsys.readouterr()
     assert message in captured.err and captured.err.count("\n") == 1 and not captured.out

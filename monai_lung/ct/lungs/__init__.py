@@ -6,6 +6,7 @@ from monai_lung.ct.lungs.aerated import sort_air
 from monai_lung.ct.lungs.coarse import Coarse
 from monai_lung.ct.lungs.dense import complete_lung
 from monai_lung.ct.lungs.sides import LEFT, RIGHT, split_sides
+from monai_lung.ct.parallel import map_on_threads
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 
@@ -29,10 +30,14 @@ def segment_lungs(scan: Scan) -> np.ndarray:
             "of the chest to recognise a lung. Give a CT of the chest."
         )
     sides = split_sides(air, coarse)
+
+    def lung_and_barred(side: int) -> tuple[np.ndarray, np.ndarray]:
+        foreign = (sides == (LEFT if side == RIGHT else RIGHT)) | air.padding
+        lung = complete_lung(sides == side, air.other_spaces, coarse) & ~foreign
+        return lung, ((air.other_spaces > 0) | foreign) & ~lung
+
+    present = [side for side in (RIGHT, LEFT) if (sides == side).any()]
     mask = np.zeros(scan.hu.shape, np.uint8)
-    for side, opposite in ((RIGHT, LEFT), (LEFT, RIGHT)):
-        if (aerated := sides == side).any():
-            foreign = (sides == opposite) | air.padding
-            lung = complete_lung(aerated, air.other_spaces, coarse) & ~foreign
-            coarse.refine(lung, ((air.other_spaces > 0) | foreign) & ~lung, scan.hu, mask, side)
+    for side, (lung, barred) in zip(present, map_on_threads(lung_and_barred, present), strict=True):
+        coarse.refine(lung, barred, scan.hu, mask, side)
     return mask

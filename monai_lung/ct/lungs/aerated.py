@@ -10,7 +10,8 @@ import numpy as np
 from scipy import ndimage
 
 from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU, EDGE_BELOW_HU, Coarse
-from monai_lung.ct.lungs.morphology import VOXEL, darkest_neighbour, erode, flood, numbered_parts
+from monai_lung.ct.lungs.morphology import VOXEL, count_labels, darkest_neighbour, erode, flood, numbered_parts
+from monai_lung.ct.parallel import together
 
 FLOOD_LEVELS_HU = (-900, -800, -700, -600, -450, EDGE_BELOW_HU)
 PADDING_BELOW_HU = -990
@@ -46,21 +47,30 @@ def sort_air(coarse: Coarse) -> Air:
     # Left as air, the padding and the blocks that it shares would join a cut-off lung to the room.
     rim = ndimage.maximum_filter(padding, 5, mode="constant", cval=padding.any())
     hu = np.where(rim, np.int16(0), coarse.hu)
-    cores = erode((hu < AERATED_BELOW_HU) & (hu < darkest_neighbour(hu) + WALL_CONTRAST_HU), 1, VOXEL)
-    spaces = flood(numbered_parts(cores, SMALLEST_CORE_ML / coarse.voxel_ml), hu, FLOOD_LEVELS_HU)
-    body = _body(coarse)
-    is_lung = _looks_like_lung(spaces, hu, body, coarse)
-    is_dense = _shares(spaces[cores], hu[cores] > GAS_BELOW_HU, len(is_lung)) > 0.5
-    lung = _join_fragments(spaces, is_lung, is_dense)[spaces]
+    (cores, spaces), body, ring = together(
+        lambda: _cores_and_spaces(hu, coarse), lambda: _body(coarse), lambda: _brightest_on_ring(hu, coarse.spacing_mm)
+    )
+    count = spaces.max() + 1
+    is_lung, faces, dense = together(
+        lambda: _looks_like_lung(spaces, hu, ring, body, coarse),
+        lambda: _faces(spaces),
+        lambda: _shares(spaces[cores], hu[cores] > GAS_BELOW_HU, count),
+    )
+    lung = _join_fragments(faces, is_lung, dense > 0.5)[spaces]
     spaces[lung] = 0
     return Air(lung, cores, spaces, body, padding)
+
+
+def _cores_and_spaces(hu: np.ndarray, coarse: Coarse) -> tuple[np.ndarray, np.ndarray]:
+    cores = erode((hu < AERATED_BELOW_HU) & (hu < darkest_neighbour(hu) + WALL_CONTRAST_HU), 1, VOXEL)
+    return cores, flood(numbered_parts(cores, SMALLEST_CORE_ML / coarse.voxel_ml), hu, FLOOD_LEVELS_HU)
 
 
 def _padding(hu: np.ndarray) -> np.ndarray:
     """The pixels outside the reconstructed circle, where every pixel has the same value."""
     padded = np.pad(hu, ((0, 0), (1, 0), (1, 0)), "reflect")
     flat = (hu < PADDING_BELOW_HU) & (hu == padded[:, :-1, 1:]) & (hu == padded[:, 1:, :-1])
-    return flat.mean(axis=0) > 0.5
+    return flat.sum(axis=0, dtype=np.int16) > len(flat) / 2
 
 
 def _body(coarse: Coarse) -> np.ndarray:
@@ -71,16 +81,17 @@ def _body(coarse: Coarse) -> np.ndarray:
 
 def _shares(owners: np.ndarray, sign: np.ndarray, count: int) -> np.ndarray:
     """For each space, the share of its voxels in `owners` that have the sign."""
-    return np.bincount(owners[sign], minlength=count) / np.maximum(np.bincount(owners, minlength=count), 1)
+    return count_labels(owners[sign], count) / np.maximum(count_labels(owners, count), 1)
 
 
-def _looks_like_lung(spaces: np.ndarray, hu: np.ndarray, body: np.ndarray, coarse: Coarse) -> np.ndarray:
+def _looks_like_lung(
+    spaces: np.ndarray, hu: np.ndarray, ring: np.ndarray, body: np.ndarray, coarse: Coarse
+) -> np.ndarray:
     """Lung lies inside the body, is denser than gas, and has vessels running through it.
 
     A small space must show all three. A large one may be as dark as gas (emphysema), lie mostly beyond the body
     (cut off by the field of view), or show no vessels (blurred).
     """
-    ring = _brightest_on_ring(hu, coarse.spacing_mm)
     # Only voxels with air all around are judged, so that walls and folds do not pass for density or vessels.
     interior = (ring < AERATED_BELOW_HU) & (spaces > 0)
     owners, count = spaces[interior], spaces.max() + 1
@@ -88,7 +99,7 @@ def _looks_like_lung(spaces: np.ndarray, hu: np.ndarray, body: np.ndarray, coars
         _shares(owners, sign[interior], count)
         for sign in (_convex_outline(body), hu > GAS_BELOW_HU, hu > ring + VESSEL_CONTRAST_HU)
     )
-    interior_ml = np.bincount(owners, minlength=count) * coarse.voxel_ml
+    interior_ml = count_labels(owners, count) * coarse.voxel_ml
     inside, is_dense, has_vessels = enclosed > 0.5, dense > DENSE_SHARE, vessels > VESSEL_SHARE
     typical = inside & is_dense & has_vessels
     emphysematous = inside & (vessels > SPARSE_VESSEL_SHARE)
@@ -121,14 +132,19 @@ def _brightest_on_ring(hu: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     return ring
 
 
-def _join_fragments(spaces: np.ndarray, is_lung: np.ndarray, is_dense: np.ndarray) -> np.ndarray:
-    """Add the spaces that open into lung: bullae, and pieces cut off by scars, fissures or vessels."""
+def _faces(spaces: np.ndarray) -> np.ndarray:
+    """The numbers on the two sides of every voxel face between different spaces, as two rows."""
     pairs = []
     for axis in range(3):
-        along = spaces.swapaxes(0, axis)
-        face = along[1:] != along[:-1]
-        pairs.append((along[1:][face], along[:-1][face]))
-    one, other = np.concatenate(pairs, axis=1)
+        one, other = (spaces[(slice(None),) * axis + (part,)] for part in (np.s_[1:], np.s_[:-1]))
+        face = one != other
+        pairs.append((one[face], other[face]))
+    return np.concatenate(pairs, axis=1)
+
+
+def _join_fragments(faces: np.ndarray, is_lung: np.ndarray, is_dense: np.ndarray) -> np.ndarray:
+    """Add the spaces that open into lung: bullae, and pieces cut off by scars, fissures or vessels."""
+    one, other = faces
     own, facing = np.concatenate([one, other]), np.concatenate([other, one])
     needed = np.where(is_dense, DENSE_CONTACT_SHARE, GAS_CONTACT_SHARE)
     needed[0] = np.inf

@@ -6,6 +6,7 @@ import numpy as np
 
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.lungs.morphology import VOXEL, bounding_box, dilate, erode
+from monai_lung.ct.parallel import map_on_threads
 from monai_lung.ct.scan import Scan
 
 COARSE_MM = 2.0
@@ -29,11 +30,14 @@ class Coarse:
         grid = scan.grid.crop(tuple(slice(None, None, factor) for factor in factors))
         overhang = ((0, -scan.hu.shape[1] % height), (0, -scan.hu.shape[2] % width))
         hu = np.empty(grid.shape, np.int16)
-        for index in range(len(hu)):
+
+        def average(index: int) -> None:
             slab = np.clip(scan.hu[index * depth : (index + 1) * depth], *HU_RANGE)
             plane = np.pad(slab.sum(axis=0, dtype=np.float32), overhang, "edge")
             rows = plane.reshape(-1, height, plane.shape[1]).sum(axis=1)
             hu[index] = np.rint(sum(rows[:, column::width] for column in range(width)) / (len(slab) * height * width))
+
+        map_on_threads(average, range(len(hu)))
         return cls(hu, grid, factors)
 
     @property

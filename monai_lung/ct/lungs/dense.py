@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU, BONE_ABOVE_HU, Coarse
-from monai_lung.ct.lungs.morphology import VOXEL, bounding_box, close, dilate, erode
+from monai_lung.ct.lungs.morphology import VOXEL, bounding_box, close, count_labels, dilate, erode
 
 VESSEL_BALL_MM = 6.0
 # A large ball spans a large nodule, but merges a small one with any groove beside it, so a small ball goes first.
@@ -40,8 +40,8 @@ def complete_lung(aerated: np.ndarray, other_spaces: np.ndarray, coarse: Coarse)
     bases |= dilate(nodules & solid & erode(lung & ~air, 1, VOXEL), BASE_MARGIN_MM, spacing_mm) & ~bone
 
     # Air that the largest ball cannot reach is a cavity, a bulla or a bronchus in consolidation.
-    sizes = np.bincount(other_spaces[other_spaces > 0], minlength=1)
-    is_cavity = np.bincount(spaces[closed], minlength=len(sizes)) > sizes / 2
+    sizes = count_labels(other_spaces, other_spaces.max() + 1)
+    is_cavity = count_labels(spaces[closed], len(sizes)) > sizes / 2
     is_cavity[0] = False
     cavities = is_cavity[spaces] | (closed & (spaces == 0) & (hu < AERATED_BELOW_HU))
     # Small bronchi stay in the lung; the opening leaves only wide air, such as the main bronchi.

@@ -13,15 +13,17 @@ _BEYOND = 127  # squared distances are scaled to stay below this, so that two of
 
 def dilate(mask: np.ndarray, radius_mm: float, spacing_mm: np.ndarray) -> np.ndarray:
     """Dilation by a ball, as a distance transform taken one axis at a time."""
-    squared = (~mask).view(np.uint8) * np.uint8(_BEYOND)
-    for axis, step_mm in enumerate(spacing_mm):
-        source, squared = squared, squared.copy()
-        nearest = squared.swapaxes(0, axis)
+    # With a gap after each row, the rows can be shifted as one long line, which is several times faster.
+    depth, height, width = mask.shape
+    squared = np.full((depth, height, width + int(radius_mm / spacing_mm[2])), _BEYOND, np.uint8)
+    squared[..., :width] = (~mask).view(np.uint8) * np.uint8(_BEYOND)
+    for step_mm, nearest in zip(spacing_mm, (squared, squared.swapaxes(0, 1), squared.reshape(-1)), strict=True):
+        source, moved = nearest.copy("K"), np.empty_like(nearest)
         for shift in range(1, int(radius_mm / step_mm) + 1):
-            moved = (source + np.uint8(round((_BEYOND - 1) * (shift * step_mm / radius_mm) ** 2))).swapaxes(0, axis)
+            np.add(source, np.uint8(round((_BEYOND - 1) * (shift * step_mm / radius_mm) ** 2)), out=moved)
             np.minimum(nearest[shift:], moved[:-shift], out=nearest[shift:])
             np.minimum(nearest[:-shift], moved[shift:], out=nearest[:-shift])
-    return squared < _BEYOND
+    return squared[..., :width] < _BEYOND
 
 
 def erode(mask: np.ndarray, radius_mm: float, spacing_mm: np.ndarray) -> np.ndarray:
@@ -57,9 +59,18 @@ def numbered_parts(mask: np.ndarray, fewest_voxels: float) -> np.ndarray:
     """Connected parts, numbered from 1, without the small ones."""
     parts, count = ndimage.label(mask)
     found = parts[mask]
-    kept = np.bincount(found, minlength=count + 1) >= max(fewest_voxels, 1)
-    parts[mask] = (np.cumsum(kept) * kept)[found]
+    kept = count_labels(found, count + 1) >= max(fewest_voxels, 1)
+    parts[mask] = (np.cumsum(kept) * kept).astype(parts.dtype).take(found)
     return parts
+
+
+def count_labels(labels: np.ndarray, count: int) -> np.ndarray:
+    """`np.bincount` for labels below `count`. It goes by runs of one label, which in a volume are long."""
+    flat = labels.ravel()
+    if not flat.size:
+        return np.zeros(count, int)
+    ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), flat.size - 1)
+    return np.bincount(flat[ends], np.diff(ends, prepend=-1), count).astype(int)
 
 
 def flood(markers: np.ndarray, hu: np.ndarray, levels_hu: Sequence[int]) -> np.ndarray:
@@ -69,12 +80,13 @@ def flood(markers: np.ndarray, hu: np.ndarray, levels_hu: Sequence[int]) -> np.n
     flat = labels.ravel()
     steps = np.array(labels.strides) // labels.itemsize
     for level in levels_hu:
-        free = (height < level) & (flat == 0)
+        labelled = flat > 0
+        free = (height < level) & ~labelled
         beside_free = np.zeros_like(free)
         for step in steps:
             beside_free[step:] |= free[:-step]
             beside_free[:-step] |= free[step:]
-        front = np.flatnonzero(beside_free & (flat > 0))
+        front = np.flatnonzero(beside_free & labelled)
         while front.size:
             reached = []
             for step in (*steps[::-1], *-steps[::-1]):

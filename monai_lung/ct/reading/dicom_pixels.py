@@ -40,14 +40,18 @@ def read_stack(stack: Stack) -> np.ndarray:
 
 
 def _fits_int16(plane: np.ndarray) -> bool:
-    return bool(plane.min() >= _INT16.min and plane.max() <= _INT16.max and np.array_equal(plane, np.rint(plane)))
+    in_range = bool(plane.min() >= _INT16.min and plane.max() <= _INT16.max)
+    return in_range and (plane.dtype.kind == "i" or np.array_equal(plane, np.rint(plane)))
 
 
 def _rescaled(stored: np.ndarray, image: DicomImage, index: int) -> np.ndarray:
     frame, padding = image.frames[index], image.storage.padding
-    plane = stored.astype(np.float32)
-    plane *= frame.slope
-    plane += frame.intercept
+    if stored.itemsize == 2 and frame.slope == 1 and frame.intercept.is_integer() and abs(frame.intercept) < 2**16:
+        plane = np.add(stored, int(frame.intercept), dtype=np.int32)  # nearly every CT
+    else:
+        plane = stored.astype(np.float32)
+        plane *= frame.slope
+        plane += frame.intercept
     # Padding below air is known by its value in every format; only the header can tell of padding above bone.
     if padding is not None:
         padding = _as_stored(padding, image)
