@@ -79,7 +79,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
-def load_stand_in(bundle, kind):
+def load_stand_in(bundle, kind, device):
     return finder() if "finder" in kind else outliner()
 
 

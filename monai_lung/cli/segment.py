@@ -4,7 +4,14 @@ import argparse
 import re
 from pathlib import Path
 
-from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, describe_nodules, share_of_this_process
+from monai_lung.cli.scans import (
+    SCAN_HELP,
+    Reporter,
+    add_scan_options,
+    collect_garbage_rarely,
+    describe_nodules,
+    share_of_this_process,
+)
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
@@ -33,6 +40,9 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
         "--threshold", type=float, metavar="P", help="the lowest probability of a found nodule (default: the bundle's)"
     )
     parser.add_argument("--probability-map", action="store_true", help="also write the outliner's probability.nii.gz")
+    parser.add_argument(
+        "--device", help="cuda, cuda:N or cpu: run the networks through torch (default: ONNX Runtime, on the CPU)"
+    )
     parser.set_defaults(run=run)
 
 
@@ -42,6 +52,7 @@ def coordinate(text: str) -> float:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    collect_garbage_rarely()
     from monai_lung.workflows.segment import segment_scans
 
     share = share_of_this_process()
@@ -54,6 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
         detector=arguments.detector,
         threshold=arguments.threshold,
         series=arguments.series,
+        device=arguments.device,
         probability_map=arguments.probability_map,
         share=share,
         progress=reporter.progress,

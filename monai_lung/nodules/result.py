@@ -19,7 +19,7 @@ class Result:
     scan: Scan = field(repr=False)
     labels: np.ndarray = field(repr=False)
     lungs: CoarseLungs | None = field(default=None, repr=False)
-    # "outliner" and, if the scan was searched, "finder": name, version, weights_sha256, settings and figures.
+    # "outliner" and, if the scan was searched, "finder": name, version, weights_sha256, settings, figures, device.
     # Empty for a user's own mask, as `outlines` is.
     models: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     outlines: Outlines | None = field(default=None, repr=False)

@@ -1,16 +1,17 @@
-"""A bundle's trained network, run by ONNX Runtime. torch is imported only to replace a missing or stale export."""
+"""A bundle's trained network, run by ONNX Runtime. torch is imported only for a device, or to replace an export."""
 
 import hashlib
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 from platformdirs import user_cache_path
 
 from monai_lung.bundle_folder import BundleFolder, export_stamp, model_identity
+from monai_lung.ct.parallel import map_on_threads, thread_count, usable_cores
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
 from monai_lung.nodules.model import Predict
@@ -28,6 +29,7 @@ class Model:
     version: str
     weights_sha256: str
     figures: list[dict[str, Any]]  # measured for these very weights and settings; empty if they are unmeasured
+    device: str | None = None  # the kind of torch device that runs it, if any
 
 
 def shipped_bundle(name: str) -> Path:
@@ -37,8 +39,8 @@ def shipped_bundle(name: str) -> Path:
     return installed if installed.is_dir() else package.parent / "bundles" / name
 
 
-def load_model(bundle: Path, kind: str) -> Model:
-    """The model in a bundle's own folder. `kind` is `OUTLINER` or `FINDER`."""
+def load_model(bundle: Path, kind: str, device: str | None = None) -> Model:
+    """The model in a bundle's own folder. `kind` is `OUTLINER` or `FINDER`. With a `device`, torch runs it there."""
     folder = BundleFolder(Path(bundle))
     metadata, config = folder.config("metadata"), folder.config("inference")
     name = metadata.get("name", "")
@@ -47,17 +49,37 @@ def load_model(bundle: Path, kind: str) -> Model:
     if not all(isinstance(config.get(key), dict) for key in ("settings", "network_def")):
         raise InputError(f'{bundle} is not a monai_lung bundle: its inference.json needs "settings" and "network_def".')
     weights_sha256 = sha256_of(folder.existing_weights())
-    session = _current_export(folder, export_stamp(weights_sha256, config["network_def"]))
+    if device is None:
+        predict = _predict_on_threads(_current_export(folder, export_stamp(weights_sha256, config["network_def"])))
+    else:
+        from monai_lung.workflows.devices import predict_on_device
+
+        predict = predict_on_device(folder, device)
     evaluation = folder.read_record().get("evaluation", {})
     measured = evaluation.get("model") == model_identity(weights_sha256, config)
     return Model(
-        predict=lambda images: session.run(None, {"image": images})[0],
+        predict=predict,
         settings=config["settings"],
         name=name or kind,
         version=str(metadata.get("version", "")),
         weights_sha256=weights_sha256,
         figures=evaluation["figures"] if measured else [],
+        device=kind_of_device(device),
     )
+
+
+def kind_of_device(device: str | None) -> str | None:
+    return device and device.partition(":")[0]
+
+
+def _predict_on_threads(session: onnxruntime.InferenceSession) -> Predict:
+    """Each thread takes a part of the batch through the whole network, whose layers are too small to share well."""
+
+    def predict(images: np.ndarray) -> np.ndarray:
+        parts = np.array_split(images, max(min(thread_count(), len(images)), 1))
+        return np.concatenate(map_on_threads(lambda part: session.run(None, {"image": part})[0], parts))
+
+    return predict
 
 
 def _current_export(folder: BundleFolder, stamp: dict[str, str]) -> onnxruntime.InferenceSession:
@@ -83,10 +105,6 @@ def _open(path: Path) -> onnxruntime.InferenceSession | None:
 def _options() -> onnxruntime.SessionOptions:
     """ONNX Runtime ignores OMP_NUM_THREADS, and counts the machine's cores even where a job may use only some."""
     options = onnxruntime.SessionOptions()
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    if threads.isdecimal():
-        options.intra_op_num_threads = int(threads)
-    elif hasattr(os, "sched_getaffinity") and len(cores := os.sched_getaffinity(0)) < (os.cpu_count() or 0):
-        options.intra_op_num_threads = len(cores)
+    options.intra_op_num_threads = 1 + usable_cores() - thread_count()  # the caller, and the cores that are left
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # NumPy works between the calls
     return options

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from monai_lung.ct.grid import Point
+from monai_lung.ct.parallel import together
 from monai_lung.ct.points import points_for
 from monai_lung.ct.reading import ScanSource, read_scan
 from monai_lung.ct.scan import Scan
@@ -22,7 +23,7 @@ from monai_lung.nodules.result import Result
 from monai_lung.nodules.side import CoarseLungs
 from monai_lung.nodules.volume_interval import volume_interval_mm3
 from monai_lung.workflows.batch import NothingToDo, Outcome, Progress, run_batch, scans_in
-from monai_lung.workflows.models import FINDER, OUTLINER, Model, load_model, shipped_bundle
+from monai_lung.workflows.models import FINDER, OUTLINER, Model, kind_of_device, load_model, shipped_bundle
 from monai_lung.workflows.nodule_outputs import NODULE_LAYOUT, write_outputs
 from monai_lung.workflows.results_folder import Record
 
@@ -38,6 +39,7 @@ def segment(
     detector: Bundle = None,
     threshold: float | None = None,
     series: str | None = None,
+    device: str | None = None,
 ) -> Result:
     """Outline and measure the nodules at `points`, or, with none given, those that the finder finds. Writes nothing.
 
@@ -48,12 +50,14 @@ def segment(
         detector: likewise for the finder.
         threshold: the lowest probability at which the finder reports a nodule. The bundle's by default.
         series: which series to take from a folder that holds several.
+        device: "cuda", "cuda:N" or "cpu", to run the networks through torch. By default ONNX Runtime runs them on the
+            CPU, which is faster than torch there.
 
     Raises:
-        InputError: the scan, a point or a bundle cannot be used; the message says why.
+        InputError: the scan, a point, a bundle or the device cannot be used; the message says why.
     """
     points_mm = None if points is None else _as_points(points)
-    models = _load_models(bundle, detector, threshold, search=points_mm is None)
+    models = _load_models(bundle, detector, threshold, device, search=points_mm is None)
     return _segment(scan if isinstance(scan, Scan) else read_scan(scan, series), points_mm, models)
 
 
@@ -66,6 +70,7 @@ def segment_scans(
     detector: Bundle = None,
     threshold: float | None = None,
     series: str | None = None,
+    device: str | None = None,
     probability_map: bool = False,
     share: tuple[int, int] = (0, 1),
     progress: Progress | None = None,
@@ -73,8 +78,8 @@ def segment_scans(
     """`monai-lung segment`. `points` is a points file, or coordinates if there is only one scan."""
     sources = scans_in(paths, series)
     points_by_scan = None if points is None else _points_by_scan(points, sources)
-    job = _SegmentJob(_load_models(bundle, detector, threshold, search=points is None), points_by_scan, probability_map)
-    return run_batch(job, sources, Path(output), share, progress)
+    models = _load_models(bundle, detector, threshold, device, search=points is None)
+    return run_batch(_SegmentJob(models, points_by_scan, probability_map), sources, Path(output), share, progress)
 
 
 @dataclass(frozen=True)
@@ -102,14 +107,16 @@ class _SegmentJob:
 
 def _segment(scan: Scan, points_mm: list[Point] | None, models: dict[str, Model]) -> Result:
     outliner = models["outliner"]
-    settings, lung_mask = OutlineSettings(**outliner.settings), None
+    settings = OutlineSettings(**outliner.settings)
     if points_mm is None:
         finder, lung_mask = models["finder"], lungs_to_search(scan)
         find_settings = FindSettings(**finder.settings)
         outlines = find_nodules(scan, lung_mask, finder.predict, find_settings, outliner.predict, settings)
+        lungs = CoarseLungs.of(scan, lung_mask)
     else:
-        outlines = outline_points(scan, points_mm, outliner.predict, settings)
-    lungs = CoarseLungs.of(scan, lung_mask)
+        outlines, lungs = together(
+            lambda: outline_points(scan, points_mm, outliner.predict, settings), lambda: CoarseLungs.of(scan)
+        )
     nodules = [_measure(scan, finding, outlines.labels, lungs, settings) for finding in outlines.findings]
     return Result(nodules, scan, outlines.labels, lungs, _describe(models), outlines)
 
@@ -127,14 +134,16 @@ def _measure(
     return replace(nodule, probability=None if finding.probability is None else float(finding.probability))
 
 
-def _load_models(bundle: Bundle, detector: Bundle, threshold: float | None, search: bool) -> dict[str, Model]:
+def _load_models(
+    bundle: Bundle, detector: Bundle, threshold: float | None, device: str | None, search: bool
+) -> dict[str, Model]:
     if not search and (detector is not None or threshold is not None):
         raise InputError("With points the finder does not run, so a detector or a threshold would have no effect.")
     if threshold is not None and not 0 < threshold < 1:
         raise InputError(f"The threshold is a probability, above 0 and below 1, not {threshold:g}.")
-    models = {"outliner": _load(bundle, OUTLINER)}
+    models = {"outliner": _load(bundle, OUTLINER, device)}
     if search:
-        finder = _load(detector, FINDER)
+        finder = _load(detector, FINDER, device)
         settings = asdict(FindSettings(**finder.settings))
         if threshold is not None and threshold != settings["threshold"]:
             # Its figures were measured at the bundle's own threshold.
@@ -143,12 +152,16 @@ def _load_models(bundle: Bundle, detector: Bundle, threshold: float | None, sear
     return models
 
 
-def _load(bundle: Bundle, kind: str) -> Model:
-    return bundle if isinstance(bundle, Model) else load_model(Path(bundle or shipped_bundle(kind)), kind)
+def _load(bundle: Bundle, kind: str, device: str | None) -> Model:
+    if not isinstance(bundle, Model):
+        return load_model(Path(bundle or shipped_bundle(kind)), kind, device)
+    if device is not None and bundle.device != kind_of_device(device):
+        raise InputError(f"A loaded model stays where it was loaded. Give device={device!r} to load_model instead.")
+    return bundle
 
 
 def _describe(models: dict[str, Model]) -> dict[str, dict[str, Any]]:
-    keys = ("name", "version", "weights_sha256", "settings", "figures")
+    keys = ("name", "version", "weights_sha256", "settings", "figures", "device")
     return {role: {key: getattr(model, key) for key in keys} for role, model in models.items()}
 
 
