@@ -1,5 +1,6 @@
 """Prepared training items on disk, mapped into memory a few at a time."""
 
+import io
 import json
 import math
 import mmap
@@ -34,11 +35,10 @@ class DiskCache(Generic[Record]):
     def __getitem__(self, index: int) -> list[Record]:
         path = f"{self.folder}/{index}.arrays"
         try:
-            records = _read(path)
+            return _read(path, self.kind)
         except (OSError, ValueError):
             _write(Path(path), [vars(record) for record in self.make(index)])
-            records = _read(path)
-        return [self.kind(**fields) for fields in records]
+            return _read(path, self.kind)
 
 
 def close_caches() -> None:
@@ -70,8 +70,8 @@ def _write(path: Path, records: list[dict[str, Any]]) -> None:
 
 
 @lru_cache(MAPPED_FILES)
-def _read(path: str) -> list[dict[str, Any]]:
-    with Path(path).open("rb") as file:
+def _read(path: str, kind: Any) -> list[Any]:
+    with io.FileIO(path) as file:
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     header = content.readline()
 
@@ -81,4 +81,4 @@ def _read(path: str) -> list[dict[str, Any]]:
         dtype, shape, offset = fields["array"]
         return np.frombuffer(content, dtype, math.prod(shape), _aligned(len(header)) + offset).reshape(shape)
 
-    return json.loads(header, object_hook=restore)
+    return [kind(**fields) for fields in json.loads(header, object_hook=restore)]

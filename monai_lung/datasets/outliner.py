@@ -33,4 +33,7 @@ class NoduleViews(Dataset):
         return self.transform(self.data[index], end=self.first_random)["nodules"]
 
     def _transform(self, index: int) -> Any:
-        return self.transform({"nodules": self.cache[index]}, start=self.first_random)
+        item = {"nodules": self.cache[index]}
+        for step in self.transform.transforms[self.first_random :]:  # Compose's own loop costs as much as the disk
+            item = step(item)
+        return item

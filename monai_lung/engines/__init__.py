@@ -2,6 +2,7 @@
 
 from monai_lung.engines.batches import TrainingInferer, batch_of_one, has_fast_bfloat16, volume_batch
 from monai_lung.engines.config import check_config, run_configs
+from monai_lung.engines.ranks import device_of_rank, join_ranks
 from monai_lung.engines.scans import CheckPointsd, FindLungsd, UsableScans, scan_items
 from monai_lung.engines.training_run import TrainingRun
 from monai_lung.engines.weights import trained_network
@@ -14,7 +15,9 @@ __all__ = [
     "UsableScans",
     "batch_of_one",
     "check_config",
+    "device_of_rank",
     "has_fast_bfloat16",
+    "join_ranks",
     "run_configs",
     "scan_items",
     "trained_network",

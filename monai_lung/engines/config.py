@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from copy import deepcopy
 from difflib import get_close_matches
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
@@ -65,6 +67,19 @@ def running_config() -> Config:
 def portable(config: Config, defaults: Config) -> Config:
     """The config with its paths and addresses back at their defaults."""
     return {key: deepcopy(defaults.get(key) if key in LOCAL_IDS else value) for key, value in config.items()}
+
+
+def without_overlay(config: Config, defaults: Config, overlay: Config) -> Config:
+    """The config with each id that the overlay sets or extends back at its default, or gone if it has none."""
+    config = deepcopy(config)
+    for key in overlay:
+        *parents, name = key.removeprefix("+").split("#")
+        own, default = (reduce(getitem, parents, whole) for whole in (config, defaults))
+        if name in default:
+            own[name] = deepcopy(default[name])
+        else:
+            own.pop(name, None)
+    return config
 
 
 def recipe_of(config: Config) -> Config:

@@ -6,6 +6,7 @@ import logging
 import shutil
 import time
 import uuid
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ from monai_lung import __version__
 from monai_lung.bundle_folder import BundleFolder, write_json
 from monai_lung.data.datalist import Datalist
 from monai_lung.datasets.cache import close_caches
-from monai_lung.engines.config import Config, model_definition, portable, recipe_of, running_config
+from monai_lung.engines import ranks
+from monai_lung.engines.config import Config, model_definition, portable, recipe_of, running_config, without_overlay
 from monai_lung.engines.export import export_onnx
 from monai_lung.engines.weights import load_tensors, load_weights, save_tensors, weights_of
 from monai_lung.errors import InputError
@@ -27,7 +29,8 @@ from monai_lung.files import sha256_of, written_whole
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_FORMAT_VERSION = 1
-COPIED_CONFIGS = ("calibrate.json", "evaluate.json", "logging.conf")
+CACHE_FOLDER = ".monai_lung-cache"
+COPIED_CONFIGS = ("calibrate.json", "evaluate.json", "multi_gpu_train.json", "multi_gpu_evaluate.json", "logging.conf")
 COPIED_FILES = (*(f"configs/{name}" for name in COPIED_CONFIGS), "LICENSE", "docs/data_license.txt")
 
 
@@ -55,7 +58,8 @@ class TrainingRun:
     """Starts or resumes the run in `output_dir`.
 
     The checkpoint holds everything, the best weights too, and is replaced in one step. The files in `models` are
-    derived from it, so a run killed between any two writes loses at most the epoch it was in.
+    derived from it, so a run killed between any two writes loses at most the epoch it was in. Of several
+    processes, only rank 0 reads and writes the folder; the stored config is the one for a single process.
     """
 
     def __init__(
@@ -67,11 +71,13 @@ class TrainingRun:
         start_from: str | None = None,
         cache_dir: str | None = None,
     ) -> None:
+        ranks.refuse_unjoined_ranks("multi_gpu_train")
         self.source = BundleFolder(Path(bundle_root))
         self.output = BundleFolder(Path(output_dir))
         self.lr_scheduler = lr_scheduler
         self.starting_weights = _weights_at(Path(start_from)) if start_from else None
-        self.config = portable(running_config(), self.source.config("train"))
+        defaults, overlay = self.source.config("train"), self.source.config("multi_gpu_train") if ranks.joined() else {}
+        self.config = portable(without_overlay(running_config(), defaults, overlay), defaults)
         if "volume_interval" in self.config["settings"]:  # it belongs to other weights
             self.config["settings"]["volume_interval"] = None
         inherited = BundleFolder(self.starting_weights.parent.parent).read_record() if self.starting_weights else {}
@@ -82,25 +88,25 @@ class TrainingRun:
         self.recipe = recipe_of(self.config) | {
             "data": datalist.fingerprint,
             "start_from": self.starting_weights and sha256_of(self.starting_weights),
+            "processes": ranks.rank_count(),
         }
+        first, *others = ranks.gathered(self.recipe)
+        if differing := {key for other in others for key in first | other if first.get(key) != other.get(key)}:
+            raise InputError(f"The processes were not given the same run. They differ in {sorted(differing)}.")
         # A run's caches lie in one folder, which only the holder of its lock clears. Each is named for all that
         # shapes its content, so changed files or settings get another.
         elsewhere = cache_dir and Path(cache_dir) / f"monai_lung-{_digest(str(self.output.root.resolve()))}"
-        self.cache_dir = (elsewhere or self.output.root / ".monai_lung-cache") / _digest([__version__, self.recipe])
+        self.cache_dir = (elsewhere or self.output.root / CACHE_FOLDER) / _digest([__version__, self.recipe])
         self.progress = Progress()
         self.best_weights: dict[str, torch.Tensor] = {}
         self._published_epoch: int | None = None
         self._scaler_state: dict[str, Any] | None = None
-        self._read_checkpoint()  # refuse now, before anything is written
+        ranks.on_first_rank(self._read_checkpoint)  # refuse now, before anything is written
 
     def train(self, trainer: SupervisedTrainer) -> None:
-        self.output.root.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.output.root / ".lock").acquire(blocking=False)
-        except Timeout as error:
-            raise InputError(f"Another process is training into {self.output.root}.") from error
-        with lock:
-            checkpoint = self._read_checkpoint()
+        with ExitStack() as held:
+            ranks.on_first_rank(lambda: self._lock(held))
+            checkpoint = ranks.on_first_rank(self._read_checkpoint)
             if checkpoint:
                 self._restore(trainer, checkpoint)
             else:
@@ -108,15 +114,15 @@ class TrainingRun:
             if self.progress.finished:
                 logger.info(f"The run in {self.output.root} has already finished; nothing was trained.")
             else:
-                self._fill_cache(trainer)
-                self._write_bundle()
-                self._publish_best()
+                ranks.on_first_rank(lambda: self._prepare_folder(trainer))
+                if ranks.rank():
+                    _fill_cache(trainer)  # there is nothing to do, unless this machine has a disk of its own
                 trainer.run()
-                export_onnx(self.output, self.output.export)
-                self.progress.finished = True
-                self.save(trainer)
+                ranks.on_first_rank(lambda: self._finish(trainer))
             close_caches()
-            shutil.rmtree(self.cache_dir.parent, ignore_errors=True)
+            if not (ranks.joined() and ranks.local_rank()):
+                for folder in (self.cache_dir.parent, self.output.root / CACHE_FOLDER):  # a resumed run may have both
+                    shutil.rmtree(folder, ignore_errors=True)
         logger.info(
             f"Best validation score {self.progress.best_score:.4f}, at epoch {self.progress.best_epoch}. "
             f"The trained bundle is {self.output.root}"
@@ -158,26 +164,39 @@ class TrainingRun:
             )
         return checkpoint
 
-    def _fill_cache(self, trainer: SupervisedTrainer) -> None:
+    def _lock(self, held: ExitStack) -> None:
+        self.output.root.mkdir(parents=True, exist_ok=True)
+        try:
+            held.enter_context(FileLock(self.output.root / ".lock").acquire(blocking=False))
+        except Timeout as error:
+            raise InputError(f"Another process is training into {self.output.root}.") from error
+
+    def _prepare_folder(self, trainer: SupervisedTrainer) -> None:
         for stale in (*self.cache_dir.parent.glob("*"), *self.cache_dir.glob(".partial-*")):
             if stale.is_file():
                 stale.unlink()
             elif stale != self.cache_dir:
                 shutil.rmtree(stale)
-        if fill := getattr(getattr(trainer.data_loader, "dataset", None), "fill_cache", None):
-            logger.info(f"Preparing the training items in {self.cache_dir.parent}")
-            fill()
+        logger.info(f"Preparing the training items in {self.cache_dir.parent}")
+        _fill_cache(trainer)
+        self._write_bundle()
+        self._publish_best()
+
+    def _finish(self, trainer: SupervisedTrainer) -> None:
+        export_onnx(self.output, self.output.export)
+        self.progress.finished = True
+        self.save(trainer)
 
     def _start(self, trainer: SupervisedTrainer) -> None:
         if self.starting_weights:
-            load_weights(trainer.network, self.starting_weights)
+            load_weights(ranks.unwrapped(trainer.network), self.starting_weights)
         self.save(trainer)
 
     def _restore(self, trainer: SupervisedTrainer, checkpoint: dict[str, Any]) -> None:
         self.progress = Progress(**checkpoint["progress"])
         self.best_weights = checkpoint["best_weights"]
         self._scaler_state = checkpoint["scaler"]
-        trainer.network.load_state_dict(checkpoint["network"])
+        ranks.unwrapped(trainer.network).load_state_dict(checkpoint["network"])
         trainer.optimizer.load_state_dict(checkpoint["optimizer"])
         self.lr_scheduler.load_state_dict(checkpoint["lr_scheduler"])
         if not self.progress.finished:
@@ -194,11 +213,13 @@ class TrainingRun:
 
     def save(self, trainer: SupervisedTrainer) -> None:
         self.progress.epoch = trainer.state.epoch
+        if ranks.rank():
+            return
         checkpoint = {
             "format_version": CHECKPOINT_FORMAT_VERSION,
             "recipe": json.dumps(self.recipe),
             "progress": asdict(self.progress),
-            "network": weights_of(trainer.network),
+            "network": weights_of(ranks.unwrapped(trainer.network)),
             "best_weights": self.best_weights,
             "optimizer": trainer.optimizer.state_dict(),
             "lr_scheduler": self.lr_scheduler.state_dict(),
@@ -231,6 +252,11 @@ class TrainingRun:
                 with written_whole(self.output.root / name) as temporary:
                     shutil.copyfile(self.source.root / name, temporary)
         self.output.write_record({key: sorted(hashes) for key, hashes in self.patients.items()})
+
+
+def _fill_cache(trainer: SupervisedTrainer) -> None:
+    if fill := getattr(getattr(trainer.data_loader, "dataset", None), "fill_cache", None):
+        fill()
 
 
 def _digest(content: Any) -> str:

@@ -10,7 +10,7 @@ from monai.engines import SupervisedTrainer
 
 from monai_lung.bundle_folder import BundleFolder
 from monai_lung.data.datalist import Datalist
-from monai_lung.engines import TrainingRun
+from monai_lung.engines import TrainingRun, ranks
 from monai_lung.engines.config import model_definition, running_config
 from monai_lung.engines.weights import load_tensors
 from monai_lung.errors import InputError
@@ -28,11 +28,12 @@ class FinalCalibration:
         self.calibrator = calibrator
 
     def attach(self, trainer: SupervisedTrainer) -> None:
-        trainer.add_event_handler(Events.COMPLETED, self)
+        if not ranks.rank():
+            trainer.add_event_handler(Events.COMPLETED, self)
 
     def __call__(self, trainer: SupervisedTrainer) -> None:
         if self.run.progress.calibration is None:
-            network = deepcopy(trainer.network).eval()
+            network = deepcopy(ranks.unwrapped(trainer.network)).eval()
             network.load_state_dict(self.run.best_weights)
             chosen = self.calibrator(predict_with(network, trainer.state.device), self.run.patients["trained_on"])
             self.run.keep_calibration(trainer, chosen)

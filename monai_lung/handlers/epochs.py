@@ -10,14 +10,14 @@ from monai.data.utils import set_rnd
 from monai.engines import Evaluator, SupervisedTrainer
 from tqdm import tqdm
 
-from monai_lung.engines import TrainingRun
+from monai_lung.engines import TrainingRun, ranks
 from monai_lung.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 
 class EpochSeeder:
-    """Seeds each epoch from (seed, epoch), so that a resumed run draws what an unbroken one would."""
+    """Seeds each epoch from (seed, epoch, rank), so that a resumed run draws what an unbroken one would."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -26,7 +26,8 @@ class EpochSeeder:
         trainer.add_event_handler(Events.EPOCH_STARTED, self)
 
     def __call__(self, trainer: SupervisedTrainer) -> None:
-        torch_seed, transform_seed = np.random.SeedSequence([self.seed, trainer.state.epoch]).generate_state(2).tolist()
+        seeds = np.random.SeedSequence([self.seed, trainer.state.epoch, ranks.rank()])
+        torch_seed, transform_seed = seeds.generate_state(2).tolist()
         torch.manual_seed(torch_seed)
         set_rnd(trainer.data_loader.dataset, transform_seed)  # type: ignore[union-attr]
 
@@ -46,7 +47,8 @@ class LossProgress:
         state = trainer.state
         self._title = f"Epoch {state.epoch}/{state.max_epochs}"
         self._losses: list[float] = []
-        self._bar = tqdm(desc=self._title, total=state.epoch_length, unit="step", leave=False, disable=None)
+        hidden = True if ranks.rank() else None  # None leaves it to whether there is a terminal
+        self._bar = tqdm(desc=self._title, total=state.epoch_length, unit="step", leave=False, disable=hidden)
 
     def _step(self, trainer: SupervisedTrainer) -> None:
         loss = trainer.state.output["loss"].item()
@@ -60,7 +62,7 @@ class LossProgress:
 
     def _finish(self, trainer: SupervisedTrainer) -> None:
         self._bar.close()
-        loss = float(np.mean(self._losses))
+        loss = float(np.mean(ranks.gathered(self._losses)))
         self.run.progress.note(trainer.state.epoch, {"train_loss": loss, "learning_rate": self._learning_rate})
         logger.info(f"{self._title}: loss {loss:.4f}")
 
@@ -99,6 +101,7 @@ class BestModelSelector:
 
     def _after_epoch(self, trainer: SupervisedTrainer) -> None:
         epoch, progress = trainer.state.epoch, self.run.progress
+        ranks.copy_buffers_of_first_rank(trainer.network)
         last = epoch == trainer.state.max_epochs
         if epoch % self.interval == 0 or last:
             self._validate(trainer, epoch)
@@ -113,7 +116,7 @@ class BestModelSelector:
         progress.note(epoch, {name: float(value) for name, value in state.metrics.items() if np.isscalar(value)})  # type: ignore[arg-type]
         score = float(state.metrics[state.key_metric_name])
         if progress.best_score is None or self.validator.metric_cmp_fn(score, progress.best_score):
-            self.run.keep_as_best(trainer.network, score, epoch)
+            self.run.keep_as_best(ranks.unwrapped(trainer.network), score, epoch)
         else:
             progress.validations_since_best += 1
         logger.info(f"Epoch {epoch}: {state.key_metric_name} {score:.4f} (best {progress.best_score:.4f})")

@@ -9,6 +9,7 @@ from ignite.engine import Engine, Events
 from monai_lung.bundle_folder import BundleFolder, model_identity, write_json
 from monai_lung.data.datalist import Datalist
 from monai_lung.data.splits import patient_hash
+from monai_lung.engines import ranks
 from monai_lung.engines.config import model_definition, running_config
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
@@ -40,6 +41,7 @@ class EvaluationReport:
         tracking_uri: str | None = None,
         run_name: str | None = None,
     ) -> None:
+        ranks.refuse_unjoined_ranks("multi_gpu_evaluate")
         self.bundle = BundleFolder(Path(bundle_root))
         self.output_dir = Path(output_dir)
         self.split = split
@@ -68,10 +70,11 @@ class EvaluationReport:
         self.record_figures = quotable and (
             self.bundle.checkpoint.exists() if record_figures is None else record_figures
         )
-        self.output_dir.mkdir(parents=True, exist_ok=True)
+        ranks.on_first_rank(lambda: self.output_dir.mkdir(parents=True, exist_ok=True))
 
     def attach(self, evaluator: Engine) -> None:
-        evaluator.add_event_handler(Events.COMPLETED, self)
+        if not ranks.rank():
+            evaluator.add_event_handler(Events.COMPLETED, self)
 
     def __call__(self, evaluator: Engine) -> None:
         details = evaluator.state.metric_details  # type: ignore[attr-defined]

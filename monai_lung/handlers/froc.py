@@ -5,6 +5,7 @@ from pathlib import Path
 from ignite.engine import Engine, Events
 from matplotlib.figure import Figure
 
+from monai_lung.engines import ranks
 from monai_lung.files import written_whole
 from monai_lung.metrics.froc import CPM_RATES, cpm, froc
 
@@ -17,7 +18,8 @@ class FROCPlot:
         self.threshold = threshold
 
     def attach(self, evaluator: Engine) -> None:
-        evaluator.add_event_handler(Events.COMPLETED, self)
+        if not ranks.rank():
+            evaluator.add_event_handler(Events.COMPLETED, self)
 
     def __call__(self, evaluator: Engine) -> None:
         curves = evaluator.state.metric_details["curves"]  # type: ignore[attr-defined]

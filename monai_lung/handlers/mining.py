@@ -5,6 +5,7 @@ from monai.engines import SupervisedTrainer
 from monai.networks import eval_mode
 
 from monai_lung.datasets import FinderPatches
+from monai_lung.engines import ranks
 from monai_lung.inferers.adapters import predict_with
 
 
@@ -23,5 +24,5 @@ class MistakeMiner:
 
     def __call__(self, trainer: SupervisedTrainer) -> None:
         if trainer.state.epoch > 1 and self.area_m2:
-            with eval_mode(trainer.network):
-                self.dataset.mine(predict_with(trainer.network, trainer.state.device), self.area_m2)
+            with eval_mode(network := ranks.unwrapped(trainer.network)):
+                self.dataset.mine(predict_with(network, trainer.state.device), self.area_m2)

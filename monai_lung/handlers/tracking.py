@@ -10,7 +10,7 @@ from monai.engines import SupervisedTrainer
 from monai.utils import path_to_sqlite_uri
 
 from monai_lung.bundle_folder import read_json
-from monai_lung.engines import TrainingRun
+from monai_lung.engines import TrainingRun, ranks
 from monai_lung.engines.config import leaves
 from monai_lung.errors import InputError
 from monai_lung.files import written_whole
@@ -86,6 +86,8 @@ class MLflowTracker:
         self._run_id = ""
 
     def attach(self, trainer: SupervisedTrainer) -> None:
+        if ranks.rank():
+            return
         trainer.add_event_handler(Events.STARTED, self._open)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._after_epoch)
         trainer.add_event_handler(Events.COMPLETED, self._close)

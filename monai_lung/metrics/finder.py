@@ -8,6 +8,7 @@ from ignite.engine import Engine
 from ignite.metrics import Metric
 from scipy import stats
 
+from monai_lung.engines.ranks import of_all_items
 from monai_lung.metrics.bootstrap import estimate
 from monai_lung.metrics.froc import Scored, average_precision, cpm, score_image
 from monai_lung.metrics.summary import groups_by
@@ -27,8 +28,15 @@ class FinderPrecision(Metric):
     """Average precision over all images, by which training picks its best weights. It needs no threshold."""
 
     def reset(self) -> None:
-        self.images: dict[str, list[Scored]] = {"scans": [], "crops": []}
-        self.partly_labelled = False
+        self._by_item: list[tuple[str, Scored, bool]] = []  # its kind, its score, and whether it is fully labelled
+
+    @property
+    def images(self) -> dict[str, list[Scored]]:
+        return {kind: [scored for own, scored, _ in self._by_item if own == kind] for kind in ("scans", "crops")}
+
+    @property
+    def partly_labelled(self) -> bool:
+        return not all(fully for _, _, fully in self._by_item)
 
     def iteration_completed(self, engine: Engine) -> None:
         self.update((engine.state.output["pred"], engine.state.batch))  # type: ignore[index,call-overload]
@@ -39,9 +47,13 @@ class FinderPrecision(Metric):
             item["patient"], np.asarray(prediction.meta["candidates"][0]), item["targets"], item["ignored"]
         )
         if not all_nodules_labelled(item):  # what looks false may be a nodule that nobody labelled
-            self.partly_labelled = True
             scored = Scored(scored.patient, scored.nodules, scored.hits, np.empty(0))
-        self.images["crops" if is_crop(to_scan(item["image"][0]).grid) else "scans"].append(scored)
+        kind = "crops" if is_crop(to_scan(item["image"][0]).grid) else "scans"
+        self._by_item.append((kind, scored, all_nodules_labelled(item)))
+
+    def completed(self, engine: Engine, name: str) -> None:
+        self._by_item = of_all_items(self._by_item, engine)
+        super().completed(engine, name)
 
     def compute(self) -> float:
         return average_precision(self.images["scans"] + self.images["crops"])

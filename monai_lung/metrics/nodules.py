@@ -8,6 +8,7 @@ from ignite.engine import Engine
 from ignite.metrics import Metric
 
 from monai_lung.ct.grid import Box
+from monai_lung.engines.ranks import of_all_items
 from monai_lung.metrics.overlap import auc, dice, hd95_mm, overlap_scores, reader_scores
 from monai_lung.metrics.references import reader_volumes_mm3, readers_in
 from monai_lung.metrics.summary import summarise
@@ -29,7 +30,11 @@ class NoduleDice(Metric):
     """The mean over nodules of 3D Dice, by which training picks its best weights."""
 
     def reset(self) -> None:
-        self.rows: list[dict[str, Any]] = []
+        self._by_item: list[list[dict[str, Any]]] = []
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return [row for rows in self._by_item for row in rows]
 
     def iteration_completed(self, engine: Engine) -> None:
         self.update((engine.state.output["pred"], engine.state.batch))  # type: ignore[index,call-overload]
@@ -37,8 +42,12 @@ class NoduleDice(Metric):
     def update(self, output: Any) -> None:
         prediction, item = output
         labels = to_axial(prediction[0][:1])
-        for place, reference in enumerate(item["references"], 1):
-            self.rows.append({"dice": dice(labels == place, reference.on(labels.shape))})
+        references = enumerate(item["references"], 1)
+        self._by_item.append([{"dice": dice(labels == place, each.on(labels.shape))} for place, each in references])
+
+    def completed(self, engine: Engine, name: str) -> None:
+        self._by_item = of_all_items(self._by_item, engine)
+        super().completed(engine, name)
 
     def compute(self) -> float:
         return float(np.mean([row["dice"] for row in self.rows]))
@@ -53,7 +62,7 @@ class NoduleScores(NoduleDice):
 
     def update(self, output: Any) -> None:
         prediction, item = output
-        self.rows += _score_item(prediction, item, self.volume_interval)
+        self._by_item.append(list(_score_item(prediction, item, self.volume_interval)))
 
     def completed(self, engine: Engine, name: str) -> None:
         super().completed(engine, name)
