@@ -39,8 +39,8 @@ def model_card(bundle: BundleFolder, checkpoint: dict[str, Any]) -> str:
         "are listed in `models/record.json`, so an evaluation cannot tell whether it is given one of the others.",
         *_credits(record),
         "## Recipe",
-        f"{_start(bundle.kind, checkpoint)} It ran for {checkpoint['progress']['epoch']} epochs and kept the best "
-        f"weights on validation, those of epoch {checkpoint['progress']['best_epoch']}. "
+        f"{_start(bundle.kind, checkpoint)} It ended after epoch {checkpoint['progress']['epoch']}, and kept the "
+        f"best weights on validation, those of epoch {checkpoint['progress']['best_epoch']}. "
         "The whole recipe is `configs/train.json`.",
         _json_block(
             {key: recipe[key] for key in RECIPE_IDS} | {key: model[key] for key in ("network_def", "settings")}
