@@ -16,7 +16,7 @@ from monai_lung.workflows.compare_variants import read_variants
 from tests.bundle_runs import write_dataset
 
 VARIANTS = sorted((Path(__file__).parents[2] / "benchmarks" / "variants").glob("*.json"))
-STEPS = {"epochs": 1, "steps_per_epoch": 10, "batch_size": 4, "learning_rate": 0.03}
+STEPS = {"epochs": 1, "steps_per_epoch": 20, "batch_size": 4, "learning_rate": 0.03}
 ODD_NAME = "=$\\nope$ | @UNet++"
 
 
