@@ -15,12 +15,18 @@ from monai_lung.ct.scan import Scan
 from monai_lung.ct.window import apply_window
 from monai_lung.nodules.labels import TOUCHING, box_around, centre_and_width, corner_of
 from monai_lung.nodules.model import Predict
-from monai_lung.nodules.views import OutlineSettings, assemble_view, sample, shown_slices, view_offsets_mm
+from monai_lung.nodules.views import WIDER, OutlineSettings, assemble_view, sample, shown_slices, view_offsets_mm
 
 __all__ = ["Outline", "OutlineSettings", "outline_nodule"]
 
 POINT_TOLERANCE_MM = 3.0  # a point may miss the outline by this much, or by one slice
 FAINTEST_PEAK = 0.1
+AERATED_BELOW_HU = -400
+CLEAR_LUNG_BELOW_HU = -750
+DEEP_MM = 4.0
+RIM_MM = 2.5
+LEAST_CONTRAST_HU = 45  # nearly all of LIDC's ground-glass nodules have over 100
+LEAST_AERATED_RIM = 0.1  # of LIDC's training nodules, the most buried has 0.2
 LARGEST_FIELD_MM = 320.0
 MOST_FRAMING_PASSES = 6
 FIELD_STEP = 2**0.125  # fields come in steps, so that a voxel more or less rarely changes the next pass
@@ -40,16 +46,22 @@ class Outline:
     def voxels(self) -> np.ndarray:
         return np.argwhere(self.mask) + corner_of(self.box)
 
+    def emptied(self) -> "Outline":
+        return Outline(self.box, np.zeros_like(self.mask), np.zeros_like(self.probability))
+
 
 def outline_nodule(scan: Scan, point_mm: ArrayLike, predict: Predict, settings: OutlineSettings) -> Outline:
     point = scan.voxel_at(point_mm)
     # File formats keep spacings to different precision, and must give the same outline.
     spacing_mm = scan.grid.spacing_mm.round(4)
-    centre, field_mm = point, settings.first_field_mm
-    outline = _outline_once(scan.hu, spacing_mm, centre, field_mm, predict, settings, MIRRORS[:1])
-    if not outline.mask.any():
-        return outline
+    for field_mm in _first_fields_mm(scan.hu, spacing_mm, point, settings):
+        outline = _outline_once(scan.hu, spacing_mm, point, field_mm, predict, settings, MIRRORS[:1])
+        if _borders_on_lung(scan.hu, spacing_mm, outline):
+            break
+    else:
+        return outline.emptied()
 
+    centre = point
     for _ in range(MOST_FRAMING_PASSES):
         new_centre, width_mm = centre_and_width(outline.voxels, spacing_mm)
         new_field_mm = min(settings.field_mm(width_mm), LARGEST_FIELD_MM)
@@ -59,12 +71,46 @@ def outline_nodule(scan: Scan, point_mm: ArrayLike, predict: Predict, settings: 
         centre, field_mm = new_centre, new_field_mm
         mirrors = MIRRORS if settled and settings.flips else MIRRORS[:1]
         again = _outline_once(scan.hu, spacing_mm, centre, field_mm, predict, settings, mirrors)
-        if not _near(again.voxels, point, spacing_mm).any():
-            break  # the pass wandered off to something that the user did not point at
+        if not (_near(again.voxels, point, spacing_mm).any() and _borders_on_lung(scan.hu, spacing_mm, again)):
+            break  # the pass wandered off to something else, or into the chest wall
         outline = again
         if settled:
             break
-    return outline
+    is_sure = outline.probability[outline.mask].max() > settings.threshold
+    return outline if is_sure and _stands_out(scan.hu, spacing_mm, outline) else outline.emptied()
+
+
+def _first_fields_mm(
+    hu: np.ndarray, spacing_mm: np.ndarray, point: np.ndarray, settings: OutlineSettings
+) -> list[float]:
+    """The fields to try until one shows a nodule.
+
+    From close up the inside of a mass looks like chest wall, while a wide view tempts the network to outline too much.
+    """
+    close, wide = settings.first_field_mm, WIDER * settings.first_field_mm
+    reach = DEEP_MM // spacing_mm
+    around = hu[box_around(point - reach, point + reach, hu.shape)]
+    if (around < AERATED_BELOW_HU).mean() < 0.02:
+        return [wide, close]
+    return [close, wide] if np.median(around) > CLEAR_LUNG_BELOW_HU else [close]
+
+
+def _rim_hu(hu: np.ndarray, spacing_mm: np.ndarray, outline: Outline) -> np.ndarray:
+    size = (1, *(2 * np.ceil(RIM_MM / spacing_mm[1:]).astype(int) + 1))
+    return hu[outline.box][ndimage.maximum_filter(outline.mask, size) & ~outline.mask]
+
+
+def _borders_on_lung(hu: np.ndarray, spacing_mm: np.ndarray, outline: Outline) -> bool:
+    """False for an empty outline, and for one buried in the chest wall or the mediastinum."""
+    rim = _rim_hu(hu, spacing_mm, outline)
+    return bool(len(rim) and (rim < AERATED_BELOW_HU).mean() >= LEAST_AERATED_RIM)
+
+
+def _stands_out(hu: np.ndarray, spacing_mm: np.ndarray, outline: Outline) -> bool:
+    """False for a piece of clear lung. The network is told that a nodule is there, and can be too willing."""
+    rim = _rim_hu(hu, spacing_mm, outline)
+    contrast_hu = np.percentile(hu[outline.box][outline.mask], 75) - np.median(rim[rim < AERATED_BELOW_HU])
+    return bool(contrast_hu >= LEAST_CONTRAST_HU)
 
 
 def _outline_once(
@@ -114,7 +160,7 @@ def _near(voxels: np.ndarray, point: np.ndarray, spacing_mm: np.ndarray) -> np.n
 
 
 def _part_at(probability: np.ndarray, point: np.ndarray, spacing_mm: np.ndarray, threshold: float) -> np.ndarray:
-    """The connected part nearest the point. A faint nodule is cut at half its peak, not lost."""
+    """The connected part nearest the point. A faint answer is cut lower, so that the next pass can centre on it."""
     faint = np.argwhere(probability > min(FAINTEST_PEAK, threshold))
     near = faint[_near(faint, point, spacing_mm)]
     if not len(near):

@@ -58,9 +58,21 @@ def test_a_nodule_in_the_corner_of_the_image_is_outlined():
     assert dice(outlined(scan_of(truth), GRID.to_mm((0, 1, 108))), truth) > 0.95
 
 
-def test_a_faint_answer_is_cut_at_its_own_height():
-    truth = ball((20, 40, 50), 6, GRID)
-    assert dice(outlined(scan_of(truth), GRID.to_mm((20, 40, 50)), lambda views: 0.3 * bright(views)), truth) > 0.85
+def test_a_faint_first_answer_gets_a_second_look():
+    truth, calls = ball((20, 40, 50), 6, GRID), []
+
+    def unsure_at_first(views):
+        calls.append(views)
+        return bright(views) * (0.3 if len(calls) == 1 else 1)
+
+    assert dice(outlined(scan_of(truth), GRID.to_mm((20, 40, 50)), unsure_at_first), truth) > 0.95
+    assert not outlined(scan_of(truth), GRID.to_mm((20, 40, 50)), lambda views: 0.3 * bright(views)).any()
+
+
+@pytest.mark.parametrize("everywhere_hu", [-860, 50], ids=["clear lung", "chest wall"])
+def test_a_willing_network_outlines_nothing_where_nothing_is(everywhere_hu):
+    scan = Scan.from_stored(np.full(GRID.shape, everywhere_hu), GRID)
+    assert not outlined(scan, GRID.to_mm((20, 40, 50)), lambda views: 1.0 * (views[:, 3] > 0.6)).any()
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
