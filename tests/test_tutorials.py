@@ -32,7 +32,7 @@ def execute(kernel, tmp_path):
             place for place, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", [])
         )
         notebook.cells.insert(place + 1, code("\n".join(f"{key} = {str(path)!r}" for key, path in parameters.items())))
-        start = code(f"__import__('os').chdir({str(tmp_path)!r})\n%reset -f")
+        start = code(f"__import__('os').chdir({str(tmp_path)!r})\n%reset -f\n__spec__ = None")  # a new kernel has it
         notebook.cells = [start, *notebook.cells, code(check)]
         client = NotebookClient(notebook, km=kernel, timeout=600)
         try:
