@@ -50,13 +50,15 @@ def test_outliners_with_a_failing_row_and_a_resume(dataset, tmp_path, monkeypatc
         {"name": "Mistyped", "overrides": {"learning_rat": 1}},
         {"name": ODD_NAME, "network": unet_plus_plus(4, 1)},
     ]
-    variants, output = write_variants(tmp_path, rows, **{"settings#view_px": 20}), tmp_path / "out"
+    recipe = {"settings#view_px": 20, "steps_per_epoch": 70}  # enough to get past all-or-nothing outlines
+    variants, output = write_variants(tmp_path, rows, **recipe), tmp_path / "out"
     command = ["compare", str(variants), "--dataset", str(dataset), "--output", "out"]
     assert main(command) == 1
 
     first, second, mistyped, last = results = read_results(output)
     assert "Did you mean --learning_rate" in mistyped["error"] and not mistyped["dice"]
-    assert not first["dice_difference"] and first["dice"] != second["dice"]
+    assert not first["dice_difference"] and len({row["dice"] for row in (first, second, last)}) > 1
+    assert len({path.read_bytes() for path in output.glob("runs/plain-*/models/model.pt")}) == 2
     for row in (second, last):
         assert float(row["dice_difference"]) == pytest.approx(float(row["dice"]) - float(first["dice"]), abs=1e-5)
         assert float(row["dice_difference_low"]) <= float(row["dice_difference"]) <= float(row["dice_difference_high"])
@@ -74,7 +76,7 @@ def test_outliners_with_a_failing_row_and_a_resume(dataset, tmp_path, monkeypatc
     )
     assert list(tmp_path.rglob("mlflow.db")) == [output / "mlflow.db"] and not (tmp_path / "mlruns").exists()
 
-    write_variants(tmp_path, [rows[0], rows[2]], **{"settings#view_px": 20})
+    write_variants(tmp_path, [rows[0], rows[2]], **recipe)
     monkeypatch.setattr(compare_jobs, "run_configs", None)
     assert main(command) == 0
     assert [row["dice"] for row in read_results(output)] == [row["dice"] for row in results if not row["error"]]
