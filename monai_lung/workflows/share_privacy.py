@@ -52,7 +52,7 @@ def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(value, dict | list):
         for name, part in value.items() if isinstance(value, dict) else enumerate(value):
             for each in (name, part):
-                yield from _texts(each, f"{key}#{name}" if key else name)
+                yield from _texts(each, f"{key}#{name}" if key else str(name))
 
 
 def _private_part(text: str, private_hashes: set[str]) -> str | None:
