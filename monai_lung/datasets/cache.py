@@ -29,7 +29,7 @@ class DiskCache(Generic[Record]):
 
     def __init__(self, folder: Path | str, kind: type[Record], make: Callable[[int], list[Record]]) -> None:
         self.folder = Path(folder).absolute()
-        self.kind = kind
+        self.kind: Any = kind
         self.make = make
 
     def __getitem__(self, index: int) -> list[Record]:
