@@ -81,6 +81,12 @@ class BundleFolder:
                 if read_json(temporary) != expected:  # it is laid out in another way
                     write_json(temporary, expected)
 
+    @property
+    def kind(self) -> str:
+        """The name of the shipped bundle that this one descends from."""
+        metadata = self.config("metadata")
+        return metadata.get("kind", metadata.get("name", ""))
+
     def existing_weights(self) -> Path:
         if not self.weights.is_file():
             raise InputError(f"{self.weights} is missing. Train this bundle, or use a training run's output folder.")

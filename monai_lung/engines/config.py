@@ -124,6 +124,8 @@ def check_config(files: list[str]) -> None:
             parser[key] = value = JSON_WORDS[value]
         if key in PATH_IDS and value is not None:
             parser[key] = _as_path(key, value)
+    if parser["bundle_root"] == "." and workflow.config_root_path.name == "configs":
+        parser["bundle_root"] = str(workflow.config_root_path.parent)  # monai.bundle.load cannot set it
     bundle = BundleFolder(Path(parser.get_parsed_content("bundle_root")))
     if not (bundle.configs.is_dir() and bundle.configs.samefile(workflow.config_root_path)):
         _check_foreign_configs(parser, bundle, workflow.config_root_path, loads_weights=files != ["train"])
@@ -146,8 +148,6 @@ def _as_path(key: str, value: Any) -> str:
 
 def _check_foreign_configs(parser: ConfigParser, bundle: BundleFolder, configs: Path, loads_weights: bool) -> None:
     """One bundle's configs must not quietly run another's weights."""
-    if bundle.root == Path() and configs.name == "configs":
-        raise InputError(f"The config is not the current folder's. Add --bundle_root {configs.parent.resolve()}")
     if loads_weights and configs.name == "configs":
         own, given = bundle.config("inference"), model_definition(running_config())
         if any(own[key] != value for key, value in given.items()):

@@ -27,7 +27,7 @@ class _Probabilities(torch.nn.Module):
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         logits = self.network(image)
-        return logits.sigmoid()[:, 0] if logits.shape[1] == 1 else logits.softmax(1)[:, 1]
+        return logits.sigmoid()[:, 0] if logits.shape[1] == 1 else (logits[:, 1] - logits[:, 0]).sigmoid()
 
 
 def export_onnx(bundle: BundleFolder, path: Path) -> None:

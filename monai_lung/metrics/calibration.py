@@ -15,7 +15,7 @@ from monai_lung.metrics.bootstrap import estimate
 from monai_lung.metrics.froc import score_image
 from monai_lung.metrics.overlap import dice
 from monai_lung.metrics.references import reader_volumes_mm3, readers_in
-from monai_lung.nodules.find import FindSettings, find_candidates, is_crop, lungs_to_search
+from monai_lung.nodules.find import AERATED_HU, FindSettings, find_candidates, lungs_to_search
 from monai_lung.nodules.model import Predict
 from monai_lung.nodules.outline import OutlineSettings
 from monai_lung.nodules.pipeline import outline_points
@@ -31,6 +31,7 @@ Calibrator = Callable[[Predict, Collection[str]], dict[str, Any]]
 FEWEST_PATIENTS = 10
 FEWEST_READ_NODULES = 20  # with fewer, the ends of a 90% interval are beyond the sample
 LEAST_DICE_GAIN = 0.002
+SCAN_LUNG_MM3 = 4.5e6
 FINDER_THRESHOLDS = (0.25, 0.999)  # scoring looks at no fainter candidate than the first
 
 
@@ -132,12 +133,13 @@ def _remembering(predict: Predict) -> Predict:
 
 
 class FinderCalibrator:
-    """Chooses the lowest "threshold" that keeps to `false_positives_per_scan` on the fully labelled whole scans.
+    """Chooses the lowest "threshold" that keeps to `false_positives_per_scan` on the fully labelled images.
 
+    Crops count by the lung they hold. False positives differ tenfold between patients, and crops bring many patients.
     `dataset` gives `FinderTargetsd`'s items.
     """
 
-    def __init__(self, dataset: Dataset, settings: Mapping[str, Any], false_positives_per_scan: float = 2) -> None:
+    def __init__(self, dataset: Dataset, settings: Mapping[str, Any], false_positives_per_scan: float = 3) -> None:
         if type(false_positives_per_scan) not in (int, float) or not 0 <= false_positives_per_scan < math.inf:
             raise InputError(f"--false_positives_per_scan must be 0 or more, not {false_positives_per_scan!r}.")
         self.dataset = dataset
@@ -148,28 +150,30 @@ class FinderCalibrator:
         places = [
             place for place in _unseen(self.dataset, trained_on) if all_nodules_labelled(self.dataset.data[place])
         ]
-        by_scan = [false for place in places for false in self._false_positives(self.dataset[place], predict)]
-        if not by_scan:
+        searched = [self._search(self.dataset[place], predict) for place in places]
+        scans = sum(share for share, _ in searched)
+        if scans < 1:
             logger.info(
-                f"The threshold stays at {self.settings.threshold:g}: choosing it needs whole validation scans in "
-                "which all nodules are labelled, and which the weights were not trained on."
+                f"The threshold stays at {self.settings.threshold:g}: choosing it needs a scan's worth of validation "
+                "images in which all nodules are labelled, and which the weights were not trained on."
             )
             return {}
-        false = np.concatenate(by_scan)
-        threshold = lowest_threshold(false, self.false_positives_per_scan * len(by_scan))
+        false = np.concatenate([probabilities for _, probabilities in searched])
+        threshold = lowest_threshold(false, self.false_positives_per_scan * scans)
         logger.info(
             f"The threshold is now {threshold:g}, which gives {(false >= threshold).sum()} false positives in "
-            f"{len(by_scan)} whole validation scans; the limit is {self.false_positives_per_scan:g} per scan."
+            f"{scans:.1f} scans' worth of validation images; the limit is {self.false_positives_per_scan:g} per scan."
         )
         return {"threshold": threshold}
 
-    def _false_positives(self, item: Any, predict: Predict) -> Iterator[np.ndarray]:
-        """Their probabilities, unless the item is a crop."""
+    def _search(self, item: Any, predict: Predict) -> tuple[float, np.ndarray]:
+        """How many scans the image is worth, and its false positives' probabilities."""
         scan, settings = to_scan(item["image"]), replace(self.settings, threshold=FINDER_THRESHOLDS[0])
-        if not is_crop(scan.grid):
-            candidates = find_candidates(scan, lungs_to_search(scan), predict, settings)
-            rows = np.reshape([(*each.point_mm, each.probability) for each in candidates], (-1, 4))
-            yield score_image(item["patient"], rows, item["targets"], item["ignored"]).false_positives
+        lungs = lungs_to_search(scan)
+        candidates = find_candidates(scan, lungs, predict, settings)
+        rows = np.reshape([(*each.point_mm, each.probability) for each in candidates], (-1, 4))
+        share = 1.0 if lungs is not None else (scan.hu < AERATED_HU[1]).sum() * scan.grid.voxel_mm3 / SCAN_LUNG_MM3
+        return share, score_image(item["patient"], rows, item["targets"], item["ignored"]).false_positives
 
 
 def lowest_threshold(probabilities: np.ndarray, allowed: float) -> float:

@@ -54,6 +54,7 @@ class IGSMUNet(nn.Module):
         steps = [_Up(deep, width, block(2 * width, stage)) for stage, (width, deep) in enumerate(pairwise(features))]
         self.decoder = nn.ModuleList(reversed(steps))
         self.head = nn.Conv2d(features[0], out_channels, 1)
+        nn.init.constant_(self.head.get_parameter("bias")[1:], -4.0)  # nearly every pixel is background
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         skips: list[torch.Tensor] = []

@@ -91,7 +91,7 @@ def search(
             rows, columns = box_around(corner_of(box) / steps[1:] - reach, stop / steps[1:] + reach, tuple(shape[1:]))
         needed, places = np.unique(indices[:, None] + offsets, return_inverse=True)
         planes = resample_planes(channels_at(slabs, needed), np.r_[rows] * steps[1], np.r_[columns] * steps[2]) / 255
-        probability[start : start + len(indices), rows, columns] = predict(planes[places])
+        probability[start : start + len(indices), rows, columns] = predict(planes[places.reshape(len(indices), -1)])
     return probability, steps
 
 

@@ -12,6 +12,7 @@ from monai_lung.nodules.find import near_lung, search
 from monai_lung.nodules.labels import box_around, corner_of
 from monai_lung.nodules.model import Predict
 from monai_lung.nodules.peaks import peaks
+from monai_lung.nodules.scanners import Look
 from monai_lung.nodules.slabs import FindSettings, channels_at, to_slabs
 from monai_lung.nodules.views import random_turn, sample, view_offsets_mm
 
@@ -108,7 +109,13 @@ class PatchSampler:
                 start = int(np.clip(rng.integers(len(volume.slabs)) - depth // 2, 0, max(len(volume.slabs) - depth, 0)))
                 part = slice(start, start + depth)
                 lungs = None if volume.lungs is None else volume.lungs[part]
-                probability, steps = search(volume.slabs[part], volume.spacing_mm, lungs, predict, self.settings)
+                probability, steps = search(
+                    volume.slabs[part],
+                    volume.spacing_mm,
+                    lungs,
+                    _through(Look.random(rng), predict, rng),
+                    self.settings,
+                )
                 for peak in peaks(probability, steps * volume.spacing_mm, FAINTEST_MISTAKE):
                     voxel = (peak.centre * steps).round().astype(int) + np.array([start, 0, 0])
                     searched = volume.lungs is None or near_lung(volume.lungs, voxel, volume.spacing_mm)
@@ -174,7 +181,7 @@ class PatchSampler:
         if volume.spacing_mm[0] < self.settings.slab_mm and rng.random() < THICKER_SHARE:
             beside = slabs[np.clip(indices + rng.choice((-1, 1)), 0, len(slabs) - 1)]
             planes = (planes // 2 + beside // 2 + (planes & 1)) * planes.any(axis=(1, 2), keepdims=True)
-        planes = sample(np.concatenate([planes, volume.weights[:, index, *box]]), positions) / 255
+        planes = sample(np.concatenate([planes, volume.weights[:, index][:, *box]]), positions) / 255
         return planes[:-2], planes[-2:]
 
     def _pasted(self, shift_mm: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -191,9 +198,7 @@ class PatchSampler:
         support = ndimage.uniform_filter(ndimage.maximum_filter(support, (1, 3, 3)), (1, 3, 3))
         beyond_mm = np.abs(indices - present) * volume.spacing_mm[0]
         opacity = (
-            support
-            * np.exp(-beyond_mm / rng.uniform(0.7, 2.5))[:, None, None]
-            * (patch > 0).any(axis=(1, 2))[:, None, None]
+            support * np.exp(-beyond_mm / rng.uniform(0.7, 2.5))[:, None, None] * patch.any(axis=(1, 2), keepdims=True)
         )
         nodule, worth = sample(volume.slabs[present, *box], positions) / 255, sample(worth[:1], positions)[0] / 255
         if np.average(patch[0] < AERATED_BELOW / 255, weights=worth + 1e-9) < 0.75:
@@ -202,14 +207,14 @@ class PatchSampler:
         return patch + opacity * np.maximum(nodule - patch, 0), weights
 
     def _augmented(self, patch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        present = (patch > 0).any(axis=(1, 2))
         if rng.random() < CUT_SHORT_SHARE:  # so that missing neighbours are no sign of a nodule
             for side in (1, 2):
-                present[side + 2 * rng.integers(len(patch) // 2 + 1) :: 2] = False
-        patch = patch * rng.uniform(0.9, 1.1) + rng.normal(0, 0.015)
-        if rng.random() < 0.5:
-            patch += rng.standard_normal(patch.shape, np.float32) * rng.uniform(0, 0.04)
-        return (np.clip(patch, 0, 1) * present[:, None, None]).astype(np.float32)
+                patch[side + 2 * rng.integers(len(patch) // 2 + 1) :: 2] = 0
+        return Look.random(rng)(patch, rng)
+
+
+def _through(look: Look, predict: Predict, rng: np.random.Generator) -> Predict:
+    return lambda slabs: predict(look(slabs, rng))
 
 
 def _pick(cumulative_odds: np.ndarray, rng: np.random.Generator) -> int:

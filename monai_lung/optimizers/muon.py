@@ -41,7 +41,7 @@ class ConvMuon(torch.optim.AdamW):
         super().__init__(groups, lr=lr, weight_decay=weight_decay, foreach=True)
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         if closure is not None:
             raise ValueError("ConvMuon takes no closure.")
         group = self.param_groups[0]

@@ -102,7 +102,7 @@ def _channels(bundle: BundleFolder) -> tuple[int, int]:
 
 def _time_per_slice(trained: BundleFolder, channels: int) -> tuple[int, float]:
     """The slice's side, and the exported network's best time for one in milliseconds."""
-    model = load_model(trained.root, trained.config("metadata")["name"])
+    model = load_model(trained.root, trained.kind)
     side = model.settings.get("view_px", FINDER_SLICE_PX)
     images = np.random.default_rng(0).random((4, channels, side, side), np.float32)
     return side, 1000 * min(timeit.repeat(lambda: model.predict(images), number=1, repeat=TIMINGS)) / len(images)

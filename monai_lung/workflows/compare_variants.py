@@ -18,7 +18,7 @@ ROW_KEYS = {"name": str, "network": dict, "size_multiple": int, "overrides": dic
 JSON_TYPES = {int: "a whole number", str: "text", dict: "an object, {...}", list: "a list, [...]"}
 SAME_FOR_EVERY_ROW = ("epochs", "steps_per_epoch", "batch_size", "val_interval", "workers")
 SET_BY_THE_COMMAND = ("seed", "patience", "mlflow", "tracking_uri", "experiment_name", "run_name", *PATH_IDS)
-WRAPPER = "monai_lung.workflows.compare_networks.AnySize"
+WRAPPER = "monai_lung.networks.AnySize"
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,8 @@ def load_model(bundle: Path, kind: str, device: str | None = None) -> Model:
     folder = BundleFolder(Path(bundle))
     metadata, config = folder.config("metadata"), folder.config("inference")
     name = metadata.get("name", "")
-    if name != kind and name in _JOBS:
-        raise InputError(f"{bundle} {_JOBS[name]}, but a bundle that {_JOBS[kind]} is needed here.")
+    if folder.kind != kind and folder.kind in _JOBS:
+        raise InputError(f"{bundle} {_JOBS[folder.kind]}, but a bundle that {_JOBS[kind]} is needed here.")
     if not all(isinstance(config.get(key), dict) for key in ("settings", "network_def")):
         raise InputError(f'{bundle} is not a monai_lung bundle: its inference.json needs "settings" and "network_def".')
     weights_sha256 = sha256_of(folder.existing_weights())

@@ -46,7 +46,6 @@ def test_configs_have_the_properties_that_monai_asks_for(trained, dataset, tmp_p
         ({"start_from": True}, "--start_from needs one path"),
         ({"start_from": "run#2"}, "path that holds #"),
         ({"start_from": "nowhere"}, "no weights to start from"),
-        ({"bundle_root": "."}, "Add --bundle_root"),
     ],
 )
 def test_bad_overrides_are_refused_before_anything_is_written(dataset, tmp_path, overrides, message):

@@ -89,7 +89,7 @@ def test_inference_finds_what_the_command_line_finds_and_outlasts_a_scan_without
     assert read_mask(tmp_path / "out/chest/nodules.nii.gz", scan)[tuple(scan.voxel_at(points[0]))] == 1
 
 
-def test_the_threshold_is_chosen_on_whole_scans_only(finder, crops, scans, tmp_path):
+def test_the_threshold_is_chosen_on_no_less_than_a_scans_worth(finder, crops, scans, tmp_path):
     assert load_model(finder, FINDER).settings == BundleFolder(shipped_bundle(FINDER)).config("train")["settings"]
     bundle, data = shutil.copytree(finder, tmp_path / "bundle"), shutil.copytree(scans, tmp_path / "data")
     with edited_json(data / "datalist.json") as datalist:

@@ -1,0 +1,25 @@
+"""The shipped weights keep what the docs say of them, on the test patients' real scans."""
+
+import numpy as np
+import pytest
+
+from benchmarks.accuracy import found_in_scans, outlines_in_scans
+from monai_lung.workflows.models import FINDER, OUTLINER, load_model, shipped_bundle
+
+pytestmark = pytest.mark.real_data
+
+
+def shipped(name):
+    return load_model(shipped_bundle(name), name)
+
+
+def test_outlines_in_whole_scans(real_data):
+    rows = outlines_in_scans(real_data, "test", shipped(OUTLINER))
+    assert min(row["volume_mm3"] for row in rows) > 0
+    assert np.mean([row["dice"] for row in rows if row["readers"] > 1]) >= 0.76
+
+
+def test_every_luna16_nodule_is_found_with_few_false_positives(real_data):
+    scans = found_in_scans(real_data, "test", shipped(OUTLINER), shipped(FINDER))
+    assert [int((scan.hits > 0).sum()) for scan in scans] == [1, 1, 1]
+    assert np.mean([len(scan.false_positives) for scan in scans]) <= 4
