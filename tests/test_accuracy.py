@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import monai_lung
 from benchmarks.accuracy import found_in_scans, outlines_in_scans
 from monai_lung.workflows.models import FINDER, OUTLINER, load_model, shipped_bundle
 
@@ -23,3 +24,8 @@ def test_every_luna16_nodule_is_found_with_few_false_positives(real_data):
     scans = found_in_scans(real_data, "test", shipped(OUTLINER), shipped(FINDER))
     assert [int((scan.hits > 0).sum()) for scan in scans] == [1, 1, 1]
     assert np.mean([len(scan.false_positives) for scan in scans]) <= 4
+
+
+def test_a_point_in_the_mediastinum_is_no_nodule(real_data):
+    result = monai_lung.segment(real_data / "scans/LIDC-IDRI-0008", [(0, 0, -150)])
+    assert [nodule.status for nodule in result.nodules] == ["nothing at this point"]

@@ -44,7 +44,7 @@ def measure_nodule(scan: Scan, label: int, box: Box, mask: np.ndarray, lungs: Co
 
 
 def _axial_axes_mm(mask: np.ndarray, grid: Grid) -> tuple[float, float]:
-    """The greatest width in any slice, and that slice's width at right angles to it."""
+    """The largest slice's greatest width, and its width at right angles. The longest can be a sliver at one end."""
     pixel_steps_mm = np.linalg.qr(grid.affine[:3, 1:3])[1]  # within the plane of the slices
     angles = np.linspace(0, np.pi, AXIAL_DIRECTIONS, endpoint=False)
     directions = np.column_stack([np.cos(angles), np.sin(angles)])
@@ -53,7 +53,7 @@ def _axial_axes_mm(mask: np.ndarray, grid: Grid) -> tuple[float, float]:
         # Rounded, so that equal widths tie whatever precision the file keeps spacings in.
         widths_mm = _widths_mm(plane, pixel_steps_mm.round(4), directions).round(6)
         axes.append(max(zip(widths_mm.tolist(), np.roll(widths_mm, AXIAL_DIRECTIONS // 2).tolist(), strict=True)))
-    return max(axes)
+    return max(axes, key=lambda pair: (pair[0] * pair[1], pair))
 
 
 def _widths_mm(mask: np.ndarray, steps_mm: np.ndarray, directions: np.ndarray) -> np.ndarray:

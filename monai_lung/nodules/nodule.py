@@ -30,4 +30,4 @@ class Nodule:
     longest_3d_diameter_mm: float | None = None
     mean_hu: float | None = None
     solid_fraction: float | None = None
-    cut_by_edge: bool | None = None  # it reaches the scan's edge, so its sizes are lower bounds
+    cut_by_edge: bool | None = None  # it reaches the edge of the scan or the view: its sizes are lower bounds

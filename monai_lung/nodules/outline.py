@@ -26,8 +26,11 @@ CLEAR_LUNG_BELOW_HU = -750
 DEEP_MM = 4.0
 RIM_MM = 2.5
 LEAST_CONTRAST_HU = 45  # nearly all of LIDC's ground-glass nodules have over 100
-LEAST_AERATED_RIM = 0.1  # of LIDC's training nodules, the most buried has 0.2
-LARGEST_FIELD_MM = 320.0
+# Of LIDC's training nodules the most buried has 0.2, and of the large ones 0.46. Much of the heart's rim is lung too.
+LEAST_AERATED_RIM = 0.1
+LEAST_AERATED_RIM_OF_MASS = 0.4
+MASS_MM = 35.0
+WIDEST_MASS_MM = 170.0
 MOST_FRAMING_PASSES = 6
 FIELD_STEP = 2**0.125  # fields come in steps, so that a voxel more or less rarely changes the next pass
 BATCH_MM = 4.0
@@ -45,6 +48,11 @@ class Outline:
     @property
     def voxels(self) -> np.ndarray:
         return np.argwhere(self.mask) + corner_of(self.box)
+
+    @property
+    def reaches_limit(self) -> bool:
+        """Whether the mask touches the end of what was looked at, so that the nodule may go on."""
+        return bool(self.mask.sum() > self.mask[1:-1, 1:-1, 1:-1].sum())
 
     def emptied(self) -> "Outline":
         return Outline(self.box, np.zeros_like(self.mask), np.zeros_like(self.probability))
@@ -64,8 +72,9 @@ def outline_nodule(scan: Scan, point_mm: ArrayLike, predict: Predict, settings: 
     centre = point
     for _ in range(MOST_FRAMING_PASSES):
         new_centre, width_mm = centre_and_width(outline.voxels, spacing_mm)
-        new_field_mm = min(settings.field_mm(width_mm), LARGEST_FIELD_MM)
-        new_field_mm = FIELD_STEP ** round(np.log(new_field_mm) / np.log(FIELD_STEP))
+        if width_mm > WIDEST_MASS_MM:
+            return outline.emptied()  # it ran away through the heart or the liver
+        new_field_mm = FIELD_STEP ** round(np.log(settings.field_mm(width_mm)) / np.log(FIELD_STEP))
         moved_mm = np.linalg.norm((new_centre - centre) * spacing_mm)
         settled = new_field_mm < 1.1 * field_mm and moved_mm < 0.1 * field_mm
         centre, field_mm = new_centre, new_field_mm
@@ -76,6 +85,9 @@ def outline_nodule(scan: Scan, point_mm: ArrayLike, predict: Predict, settings: 
         outline = again
         if settled:
             break
+    else:
+        if settings.field_mm(centre_and_width(outline.voxels, spacing_mm)[1]) > 1.25 * field_mm:
+            return outline.emptied()  # still growing
     is_sure = outline.probability[outline.mask].max() > settings.threshold
     return outline if is_sure and _stands_out(scan.hu, spacing_mm, outline) else outline.emptied()
 
@@ -103,7 +115,10 @@ def _rim_hu(hu: np.ndarray, spacing_mm: np.ndarray, outline: Outline) -> np.ndar
 def _borders_on_lung(hu: np.ndarray, spacing_mm: np.ndarray, outline: Outline) -> bool:
     """False for an empty outline, and for one buried in the chest wall or the mediastinum."""
     rim = _rim_hu(hu, spacing_mm, outline)
-    return bool(len(rim) and (rim < AERATED_BELOW_HU).mean() >= LEAST_AERATED_RIM)
+    if not len(rim):
+        return False
+    is_mass = centre_and_width(outline.voxels, spacing_mm)[1] > MASS_MM
+    return bool((rim < AERATED_BELOW_HU).mean() >= (LEAST_AERATED_RIM_OF_MASS if is_mass else LEAST_AERATED_RIM))
 
 
 def _stands_out(hu: np.ndarray, spacing_mm: np.ndarray, outline: Outline) -> bool:

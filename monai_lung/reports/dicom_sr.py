@@ -27,7 +27,7 @@ MEASURES = {
     "probability": (codes.DCM.Probability, RATIO),
 }
 LATERALITY = {"right": codes.SCT.Right, "left": codes.SCT.Left}
-CUT_BY_EDGE = Code("CUTBYEDGE", OWN_SCHEME, "Cut by the edge of the scan")
+CUT_BY_EDGE = Code("CUTBYEDGE", OWN_SCHEME, "Cut by the edge of the scan or of the view")
 
 
 def build_measurement_report(result: Result, sources: list[Dataset], segmentation: Dataset) -> Dataset:

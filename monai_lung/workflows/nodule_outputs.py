@@ -1,5 +1,6 @@
 """The files that `segment` and `measure` write for one scan."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from monai_lung.reports.nodule_table import nodule_row
 from monai_lung.workflows.results_folder import Layout, Record
 
 MASK, PROBABILITY, REPORT, SEG, SR = "nodules.nii.gz", "probability.nii.gz", "report.html", "seg.dcm", "sr.dcm"
+THICKEST_SEARCHED_MM = 3
+SMALLEST_LEARNT_MM = 3
 NODULE_LAYOUT = Layout(
     record="record.json",
     files=(MASK, PROBABILITY, REPORT, SEG, SR),
@@ -53,9 +56,14 @@ def _write_volumes(result: Result, folder: Path, probability_map: bool) -> None:
         write_volume(folder / PROBABILITY, scan.to_stored(result.outlines.probability_map()), scan.stored_grid)
 
 
-def _remarks(result: Result) -> list[str]:
-    return [
-        f"Nodule {nodule.label} is cut by the scan's edge." if nodule.box else f"Point {nodule.label}: {nodule.status}."
-        for nodule in result.nodules
-        if nodule.cut_by_edge or not nodule.box
-    ]
+def _remarks(result: Result) -> Iterator[str]:
+    slice_mm = result.scan.grid.spacing_mm[0]
+    if "finder" in result.models and round(slice_mm, 1) > THICKEST_SEARCHED_MM:
+        yield f"The slices are {slice_mm:.1f} mm apart, so the finder may miss small nodules."
+    for nodule in result.nodules:
+        if nodule.diameter_mm is None:
+            yield f"Point {nodule.label}: {nodule.status}."
+        elif nodule.cut_by_edge:
+            yield f"Nodule {nodule.label} is cut by the edge of the scan or of the network's view."
+        elif result.models and nodule.diameter_mm < SMALLEST_LEARNT_MM:
+            yield f"Nodule {nodule.label} is under {SMALLEST_LEARNT_MM} mm, and may be a vessel."

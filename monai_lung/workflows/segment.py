@@ -128,6 +128,7 @@ def _measure(
         return Nodule(finding.label, finding.point_mm, finding.status)
     box = finding.outline.box
     nodule = measure_nodule(scan, finding.label, box, labels[box] == finding.label, lungs)
+    nodule = replace(nodule, cut_by_edge=nodule.cut_by_edge or finding.outline.reaches_limit)
     if settings.volume_interval and nodule.volume_mm3:
         low_mm3, high_mm3 = volume_interval_mm3(nodule.volume_mm3, settings.volume_interval)
         nodule = replace(nodule, volume_low_mm3=low_mm3, volume_high_mm3=high_mm3)

@@ -98,3 +98,12 @@ def test_side_is_the_nearest_lung_and_is_never_guessed():
     assert [lungs.side_of(point, 5) for point in (RIGHT_MM, LEFT_MM, (113, 0, 0))] == ["right", "left", "left"]
     assert lungs.side_of((0, 90, 60), 5) is None
     assert CoarseLungs.of(crop_scan()) is None
+
+
+def test_the_axes_come_from_the_largest_slice_and_not_from_a_sliver():
+    grid = Grid.axial((4, 60, 60), (2, 1, 1))
+    mask = np.zeros(grid.shape, bool)
+    mask[1] = np.hypot(*(np.indices((60, 60)) - 30)) <= 15
+    mask[2, 29:32, 10:50] = True
+    nodule = measured(mask, grid)
+    assert (nodule.long_axis_mm, nodule.short_axis_mm) == pytest.approx((30, 30), abs=1)

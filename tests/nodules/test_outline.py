@@ -122,3 +122,14 @@ def test_inner_points_lie_in_the_deeper_half():
         np.linalg.norm((inner_point(mask, GRID.spacing_mm, rng) - (20, 40, 50)) * GRID.spacing_mm) for _ in range(50)
     ]
     assert 6 < max(radii) < 10 * 0.5 ** (1 / 3) + 0.7
+
+
+def test_an_outline_that_runs_away_is_nothing():
+    grid = Grid.axial((30, 150, 150), (8, 2, 2))
+    assert not outlined(scan_of(ball((15, 75, 75), 100, grid), grid), grid.to_mm((15, 75, 30))).any()
+
+
+def test_an_outline_taller_than_the_view_says_so():
+    rod = np.broadcast_to(ball((20, 40, 50), 4, GRID)[20], GRID.shape)
+    for mask, expected in ((rod, True), (ball((20, 40, 50), 4, GRID), False)):
+        assert outline_nodule(scan_of(mask), GRID.to_mm((20, 40, 50)), bright, SETTINGS).reaches_limit is expected
