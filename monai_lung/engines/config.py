@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import sys
 from collections.abc import Iterator
 from copy import deepcopy
@@ -65,8 +66,14 @@ def running_config() -> Config:
 
 
 def portable(config: Config, defaults: Config) -> Config:
-    """The config with its paths and addresses back at their defaults."""
+    """The config with its paths and addresses back at their defaults, whatever a user has typed into `defaults`."""
+    defaults = defaults | dict.fromkeys((*PATH_IDS, "tracking_uri", "run_name")) | _own_folders(defaults)
     return {key: deepcopy(defaults.get(key) if key in LOCAL_IDS else value) for key, value in config.items()}
+
+
+def _own_folders(defaults: Config) -> Config:
+    inside = re.fullmatch(r"\$@bundle_root \+ '[\w/]+'", str(defaults.get("output_dir")))
+    return {"bundle_root": ".", "output_dir": inside[0] if inside else "$@bundle_root + '/runs/train'"}
 
 
 def without_overlay(config: Config, defaults: Config, overlay: Config) -> Config:
@@ -98,6 +105,9 @@ def model_definition(config: Config) -> Config:
 
 def run_configs(bundle: Path, names: list[str], **overrides: Any) -> None:
     """`python -m monai.bundle run` from Python, for configs such as ["train", "evaluate"]. Raises `InputError`."""
+    is_installed = bundle.resolve().is_relative_to(Path(__file__).resolve().parents[1])
+    if is_installed and ("calibrate" in names or "output_dir" not in overrides):
+        raise InputError("This would write into the installed package. Give output_dir, or use `monai-lung bundles`.")
     files = [str(BundleFolder(bundle).configs / f"{name}.json") for name in names]
     paths = {key: str(value.resolve()) for key, value in overrides.items() if isinstance(value, Path)}
     try:

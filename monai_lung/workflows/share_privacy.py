@@ -62,4 +62,6 @@ def _private_part(text: str, private_hashes: set[str]) -> str | None:
             return f"the path {word!r}"
         if _PSEUDONYM_OR_UID.search(word) or private_hashes & {patient_hash(word), patient_hash(pseudonym(word))}:
             return "the id of a patient or a scan"
+        if is_code and word in ("patient", "seriesuid"):  # ids that the record lacks cannot be recognised
+            return "the ids that an expression picks patients or scans by"
     return None

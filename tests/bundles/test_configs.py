@@ -1,14 +1,17 @@
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from monai.bundle import ConfigParser, ConfigWorkflow
 
+import monai_lung
 from monai_lung.bundle_folder import BundleFolder
 from monai_lung.errors import InputError
 from monai_lung.workflows.models import FINDER, shipped_bundle
-from tests.bundle_runs import BUNDLE, command_line, run, train
+from tests.bundle_runs import BUNDLE, TINY, command_line, edited_json, run, train
 
 BOTH = pytest.mark.parametrize("bundle", [BUNDLE, shipped_bundle(FINDER)], ids=lambda path: path.name)
 
@@ -72,3 +75,17 @@ def test_the_command_line_ends_bad_input_with_one_message(trained, dataset, tmp_
     assert done.returncode == 1
     assert done.stderr.splitlines()[-1].startswith("error: These weights were trained on 4 of the 4 patients")
     assert "Traceback" not in done.stderr + done.stdout
+
+
+def test_paths_typed_into_a_config_are_not_stored(dataset, tmp_path):
+    bundle = shutil.copytree(BUNDLE, tmp_path / "bundle")
+    with edited_json(bundle / "configs/train.json") as config:
+        config |= {"dataset_dir": str(dataset), "output_dir": str(tmp_path / "out"), "tracking_uri": "sqlite:///secret"}
+    run(bundle, ["train"], **TINY | {"epochs": 1})
+    stored = (tmp_path / "out/configs/train.json").read_text()
+    assert [text for text in (dataset.name, tmp_path.name, "secret") if f"/{text}" in stored] == []
+
+
+def test_nothing_is_written_into_the_installed_package(dataset):
+    with pytest.raises(InputError, match="installed package"):
+        run(Path(monai_lung.__file__).parent / "bundles" / BUNDLE.name, ["train"], dataset_dir=dataset)

@@ -173,6 +173,7 @@ def test_the_registry_gives_back_the_same_prediction_and_bundle(trained_copy, tm
         ("$load('../weights')", "the path"),
         ([{"image": "someone.nii.gz"}], "the path"),
         ("$[item for item in @datalist['training'] if item['patient'] != 'Doe-training-1']", "the id"),
+        ("$[item for item in @datalist['training'] if item['seriesuid'] != 'not-in-the-record']", "the id"),
         ({"Doe-validation-0": 2.0}, "the id"),
         ([pseudonym("someone")], "the id"),
     ],
