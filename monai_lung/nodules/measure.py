@@ -12,6 +12,7 @@ SOLID_FROM_HU = -300
 # How far the surface is taken to lie beyond the outermost voxel centres. Half a voxel, the faces, would overestimate,
 # because a diameter picks the farthest of many voxels.
 SURFACE_VOXELS = 0.25
+MAIN_SLICE_SHARE = 0.6  # of the largest slice's size; a sliver at one end can be the longest
 AXIAL_DIRECTIONS = 180
 SPATIAL_DIRECTIONS = 2000
 
@@ -44,7 +45,7 @@ def measure_nodule(scan: Scan, label: int, box: Box, mask: np.ndarray, lungs: Co
 
 
 def _axial_axes_mm(mask: np.ndarray, grid: Grid) -> tuple[float, float]:
-    """The largest slice's greatest width, and its width at right angles. The longest can be a sliver at one end."""
+    """The greatest width in any main slice, and that slice's width at right angles to it."""
     pixel_steps_mm = np.linalg.qr(grid.affine[:3, 1:3])[1]  # within the plane of the slices
     angles = np.linspace(0, np.pi, AXIAL_DIRECTIONS, endpoint=False)
     directions = np.column_stack([np.cos(angles), np.sin(angles)])
@@ -53,7 +54,8 @@ def _axial_axes_mm(mask: np.ndarray, grid: Grid) -> tuple[float, float]:
         # Rounded, so that equal widths tie whatever precision the file keeps spacings in.
         widths_mm = _widths_mm(plane, pixel_steps_mm.round(4), directions).round(6)
         axes.append(max(zip(widths_mm.tolist(), np.roll(widths_mm, AXIAL_DIRECTIONS // 2).tolist(), strict=True)))
-    return max(axes, key=lambda pair: (pair[0] * pair[1], pair))
+    largest_mm2 = max(long * short for long, short in axes)
+    return max((long, short) for long, short in axes if long * short >= MAIN_SLICE_SHARE * largest_mm2)
 
 
 def _widths_mm(mask: np.ndarray, steps_mm: np.ndarray, directions: np.ndarray) -> np.ndarray:
