@@ -13,6 +13,7 @@ from monai.bundle import ConfigParser
 from monai_lung.bundle_folder import BundleFolder, export_stamp
 from monai_lung.engines.weights import load_weights
 from monai_lung.files import sha256_of, written_whole
+from monai_lung.inferers.adapters import nodule_probability
 
 # A trace can freeze a size unnoticed, so the export is tried on another batch, height and width.
 TRACED_SHAPE = (2, 64, 64)
@@ -26,8 +27,7 @@ class _Probabilities(torch.nn.Module):
         self.network = network
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        logits = self.network(image)
-        return logits.sigmoid()[:, 0] if logits.shape[1] == 1 else (logits[:, 1] - logits[:, 0]).sigmoid()
+        return nodule_probability(self.network(image))
 
 
 def export_onnx(bundle: BundleFolder, path: Path) -> None:

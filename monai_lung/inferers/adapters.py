@@ -19,12 +19,15 @@ def only_image(inputs: torch.Tensor) -> MetaTensor:
     return image
 
 
-def predict_with(network: Network, device: torch.device) -> Predict:
+def nodule_probability(logits: torch.Tensor) -> torch.Tensor:
     """One channel of logits goes through a sigmoid; of two, the second is the nodule's."""
+    return (logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]).sigmoid()
 
+
+def predict_with(network: Network, device: torch.device) -> Predict:
     def predict(images: np.ndarray) -> np.ndarray:
         with torch.no_grad():
             logits = network(torch.from_numpy(images).to(device, memory_format=torch.channels_last)).float()
-        return (logits[:, 0].sigmoid() if logits.shape[1] == 1 else logits.softmax(1)[:, 1]).cpu().numpy()
+        return nodule_probability(logits).cpu().numpy()
 
     return predict

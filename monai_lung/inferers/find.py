@@ -9,7 +9,7 @@ from monai.data import list_data_collate
 from monai.inferers import Inferer
 
 from monai_lung.inferers.adapters import Network, only_image, predict_with
-from monai_lung.nodules.find import FindSettings, find_candidates, lungs_to_search
+from monai_lung.nodules.find import FindSettings, candidate_rows, find_candidates, lungs_to_search
 from monai_lung.transforms.conversion import from_axial, to_axial, to_scan
 
 
@@ -32,6 +32,5 @@ class FindInferer(Inferer):
         for label, candidate in reversed(list(enumerate(candidates, 1))):
             labels[candidate.box][candidate.mask] = label
         result = from_axial(labels, image)
-        rows = [(*candidate.point_mm, candidate.probability) for candidate in candidates]
-        result.meta["candidates"] = np.reshape(rows, (-1, 4))
+        result.meta["candidates"] = candidate_rows(candidates)
         return list_data_collate([result])

@@ -15,7 +15,7 @@ from monai_lung.metrics.bootstrap import estimate
 from monai_lung.metrics.froc import score_image
 from monai_lung.metrics.overlap import dice
 from monai_lung.metrics.references import reader_volumes_mm3, readers_in
-from monai_lung.nodules.find import AERATED_HU, FindSettings, find_candidates, lungs_to_search
+from monai_lung.nodules.find import AERATED_HU, FindSettings, candidate_rows, find_candidates, lungs_to_search
 from monai_lung.nodules.model import Predict
 from monai_lung.nodules.outline import OutlineSettings
 from monai_lung.nodules.pipeline import outline_points
@@ -170,8 +170,7 @@ class FinderCalibrator:
         """How many scans the image is worth, and its false positives' probabilities."""
         scan, settings = to_scan(item["image"]), replace(self.settings, threshold=FINDER_THRESHOLDS[0])
         lungs = lungs_to_search(scan)
-        candidates = find_candidates(scan, lungs, predict, settings)
-        rows = np.reshape([(*each.point_mm, each.probability) for each in candidates], (-1, 4))
+        rows = candidate_rows(find_candidates(scan, lungs, predict, settings))
         share = 1.0 if lungs is not None else (scan.hu < AERATED_HU[1]).sum() * scan.grid.voxel_mm3 / SCAN_LUNG_MM3
         return share, score_image(item["patient"], rows, item["targets"], item["ignored"]).false_positives
 

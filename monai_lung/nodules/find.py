@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from monai_lung.ct.grid import Box, Grid, Point
 from monai_lung.ct.lungs import NoLungsError, segment_lungs
+from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU
 from monai_lung.ct.lungs.morphology import bounding_box
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.labels import box_around, box_of, corner_of
@@ -20,7 +21,7 @@ CONTEXT_MM = 12.0  # shown around the lungs, so that the pleura is seen with its
 LUNG_TOLERANCE_MM = 3.0
 SLICES_PER_BATCH = 4
 WIDEST_CROP_MM = 160.0
-AERATED_HU = (-950, -400)
+AERATED_HU = (-950, AERATED_BELOW_HU)
 LEAST_AERATED_SHARE = 0.01
 
 
@@ -46,6 +47,11 @@ def find_candidates(scan: Scan, lungs: np.ndarray | None, predict: Predict, sett
             x, y, z = scan.grid.to_mm(voxel).tolist()
             candidates.append(Candidate((x, y, z), peak.probability, *_on_scan(peak, steps, box)))
     return candidates
+
+
+def candidate_rows(candidates: list[Candidate]) -> np.ndarray:
+    """Rows of x, y, z and probability."""
+    return np.reshape([(*each.point_mm, each.probability) for each in candidates], (-1, 4))
 
 
 def near_lung(lungs: np.ndarray, voxel: np.ndarray, spacing_mm: np.ndarray) -> bool:

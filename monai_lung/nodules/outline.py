@@ -1,7 +1,7 @@
 """Outline one nodule in 3D from a point inside it.
 
 Each pass runs the network on slices outwards from the point until the nodule ends. The next pass centres on that
-result and zooms to its size, so the outline hardly depends on where the point was, and a mass is followed to its edge.
+result and zooms to its size, so a nodule's outline hardly depends on the point. A mass's can settle on one part.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from monai_lung.ct.grid import Box
+from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU
 from monai_lung.ct.scan import Scan
 from monai_lung.ct.window import apply_window
 from monai_lung.nodules.labels import TOUCHING, box_around, centre_and_width, corner_of
@@ -21,7 +22,6 @@ __all__ = ["Outline", "OutlineSettings", "outline_nodule"]
 
 POINT_TOLERANCE_MM = 3.0  # a point may miss the outline by this much, or by one slice
 FAINTEST_PEAK = 0.1
-AERATED_BELOW_HU = -400
 CLEAR_LUNG_BELOW_HU = -750
 DEEP_MM = 4.0
 RIM_MM = 2.5
