@@ -176,10 +176,7 @@ class Benchmark:
         one, ten = self.search(copies[0]), self.search(*copies, repeats=1)
         yield Line(f"segment, {SMALLER_PATIENT}", one)
         yield Line("segment, ten copies of it", ten, ten.seconds / one.seconds, "x", 11)
-        yield Line("  peak memory, against one", None, ten.peak_mb / one.peak_mb, "x")
-        # The writers' libraries are loaded after the first scan's peak, and stay: one step, and no growth over scans.
-        two = self.search(*copies[:2], repeats=1)
-        yield Line("  peak memory, against two", None, ten.peak_mb / two.peak_mb, "x", FLAT)
+        yield Line("  peak memory, against one", None, ten.peak_mb / one.peak_mb, "x", FLAT)
 
     def steps(self) -> Iterator[Line]:
         for network in NETWORKS:

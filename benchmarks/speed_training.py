@@ -37,7 +37,7 @@ def steps_per_second(network: str, data: str, crops: int, to: str, compare: bool
         bundle_root=str(bundle),
         dataset_dir=str(write_datalist(Path(data), crops, Path(to) / "data")),
         output_dir=str(Path(to) / "run"),
-        tracking_uri=f"sqlite:///{to}/mlflow.db",
+        tracking_uri="local",
         device="cpu",
         **overrides,
     )

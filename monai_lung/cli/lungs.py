@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, collect_garbage_rarely, share_of_this_process
+from monai_lung.cli.memory import tune_memory
+from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, share_of_this_process
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
@@ -18,7 +19,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    collect_garbage_rarely()
+    tune_memory()
     from monai_lung.workflows.lungs import mask_lungs
 
     share = share_of_this_process()

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, collect_garbage_rarely, describe_nodules
+from monai_lung.cli.memory import tune_memory
+from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, describe_nodules
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
@@ -21,7 +22,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    collect_garbage_rarely()
+    tune_memory()
     from monai_lung.workflows.measure import measure_scan
 
     outcome = measure_scan(arguments.scan, arguments.mask, arguments.output, series=arguments.series)

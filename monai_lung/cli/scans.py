@@ -1,8 +1,6 @@
 """What the commands that work on scans share: their arguments, their progress and their summary."""
 
 import argparse
-import atexit
-import gc
 import os
 import sys
 from collections import Counter
@@ -21,12 +19,6 @@ SCAN_HELP = "a DICOM folder, or a NIfTI, NRRD or MetaImage file"
 def add_scan_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the results")
     parser.add_argument("--series", help="which CT series to take where there are several: its UID, or 'thinnest'")
-
-
-def collect_garbage_rarely() -> None:
-    """The libraries' modules and tables last to the end, and searching them for cycles is slow, most of all at exit."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
 
 
 def share_of_this_process() -> tuple[int, int]:

@@ -4,11 +4,11 @@ import argparse
 import re
 from pathlib import Path
 
+from monai_lung.cli.memory import tune_memory
 from monai_lung.cli.scans import (
     SCAN_HELP,
     Reporter,
     add_scan_options,
-    collect_garbage_rarely,
     describe_nodules,
     share_of_this_process,
 )
@@ -52,7 +52,7 @@ def coordinate(text: str) -> float:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    collect_garbage_rarely()
+    tune_memory()
     from monai_lung.workflows.segment import segment_scans
 
     share = share_of_this_process()

@@ -107,4 +107,5 @@ def _options() -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1 + usable_cores() - thread_count()  # the caller, and the cores that are left
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # NumPy works between the calls
+    options.enable_mem_pattern = False  # it keeps a block for each shape, and the lungs have many
     return options

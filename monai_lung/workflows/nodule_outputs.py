@@ -1,11 +1,13 @@
 """The files that `segment` and `measure` write for one scan."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
 from monai_lung.ct.parallel import together
+from monai_lung.ct.scan import Scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
 from monai_lung.nodules.result import Result
@@ -23,6 +25,13 @@ NODULE_LAYOUT = Layout(
     scan_columns=("seriesuid", "path", "status", "nodules", "slice_thickness_mm", "kernel", "outlines", "message"),
     nodule_table="nodules.csv",
 )
+
+
+def import_writers(scan: Scan) -> None:
+    """Their libraries are slow to import, and that takes one core, so it is best done beside other work."""
+    import_module("SimpleITK")
+    if scan.info.dicom_files:
+        import_module("monai_lung.reports.dicom")
 
 
 def write_outputs(result: Result, folder: Path, probability_map: bool = False) -> Record:

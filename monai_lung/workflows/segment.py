@@ -24,7 +24,7 @@ from monai_lung.nodules.side import CoarseLungs
 from monai_lung.nodules.volume_interval import volume_interval_mm3
 from monai_lung.workflows.batch import NothingToDo, Outcome, Progress, run_batch, scans_in
 from monai_lung.workflows.models import FINDER, OUTLINER, Model, kind_of_device, load_model, shipped_bundle
-from monai_lung.workflows.nodule_outputs import NODULE_LAYOUT, write_outputs
+from monai_lung.workflows.nodule_outputs import NODULE_LAYOUT, import_writers, write_outputs
 from monai_lung.workflows.results_folder import Record
 
 Bundle = Model | Path | str | None
@@ -94,7 +94,8 @@ class _SegmentJob:
         return {"points_mm": points_mm, "probability_map": self.probability_map, **_describe(self.models)}
 
     def write(self, source: ScanSource, folder: Path) -> Record:
-        result = _segment(read_scan(source), self._points_of(source), self.models)
+        scan, points_mm = read_scan(source), self._points_of(source)
+        result, _ = together(lambda: _segment(scan, points_mm, self.models), lambda: import_writers(scan))
         return write_outputs(result, folder, self.probability_map)
 
     def _points_of(self, source: ScanSource) -> list[Point] | None:
