@@ -10,6 +10,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
     parser = subparsers.add_parser("compare", help=summary, description=summary)
     parser.add_argument("variants", type=Path, metavar="VARIANTS.json", help="the bundle, the recipe and the rows")
     parser.add_argument("--dataset", type=Path, required=True, metavar="DIR", help="the folder with datalist.json")
+    parser.add_argument("--scans", type=Path, metavar="DIR", help="a second data set, of whole scans")
     parser.add_argument("--split", choices=("test", "validation"), default="test", help="what to score (default: test)")
     parser.add_argument("--paper", action="store_true", help="use the paper's size and schedule, which need a GPU")
     add_run_options(parser)

@@ -30,7 +30,9 @@ class Datalist:
     voxels. The data set in `second_dir`, such as whole scans beside crops, joins the first split by split.
     """
 
-    def __init__(self, dataset_dir: str | Path | None, splits: Sequence[str], second_dir: str | None = None) -> None:
+    def __init__(
+        self, dataset_dir: str | Path | None, splits: Sequence[str], second_dir: str | Path | None = None
+    ) -> None:
         if not dataset_dir:
             raise InputError("Give --dataset_dir, the folder that holds datalist.json.")
         self.path = Path(dataset_dir).expanduser() / "datalist.json"

@@ -6,7 +6,9 @@ import logging
 import shutil
 import time
 import uuid
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,22 @@ CHECKPOINT_FORMAT_VERSION = 1
 CACHE_FOLDER = ".monai_lung-cache"
 COPIED_CONFIGS = ("calibrate.json", "evaluate.json", "multi_gpu_train.json", "multi_gpu_evaluate.json", "logging.conf")
 COPIED_FILES = (*(f"configs/{name}" for name in COPIED_CONFIGS), "LICENSE", "docs/data_license.txt")
+SAMPLE_BLIND_IDS = ("network_def", "seed", "optimizer", "learning_rate", "weight_decay", "loss")
+
+_shared_caches: ContextVar[Path | None] = ContextVar("shared_caches", default=None)
+
+
+@contextmanager
+def shared_cache(folder: Path) -> Iterator[None]:
+    """Have the runs within prepare their items once, in `folder`, if only their networks or their learning differ."""
+    caches = folder.absolute() / CACHE_FOLDER
+    token = _shared_caches.set(caches)
+    try:
+        yield
+    finally:
+        _shared_caches.reset(token)
+        close_caches()
+        shutil.rmtree(caches, ignore_errors=True)
 
 
 @dataclass
@@ -97,6 +115,12 @@ class TrainingRun:
         # shapes its content, so changed files or settings get another.
         elsewhere = cache_dir and Path(cache_dir) / f"monai_lung-{_digest(str(self.output.root.resolve()))}"
         self.cache_dir = (elsewhere or self.output.root / CACHE_FOLDER) / _digest([__version__, self.recipe])
+        self._own_caches = self.cache_dir.parent
+        if shared := _shared_caches.get():
+            samples = {
+                key: value for key, value in self.recipe.items() if key.partition("#")[0] not in SAMPLE_BLIND_IDS
+            }
+            self.cache_dir = shared / _digest([__version__, samples])
         self.progress = Progress()
         self.best_weights: dict[str, torch.Tensor] = {}
         self._published_epoch: int | None = None
@@ -121,7 +145,7 @@ class TrainingRun:
                 ranks.on_first_rank(lambda: self._finish(trainer))
             close_caches()
             if not (ranks.joined() and ranks.local_rank()):
-                for folder in (self.cache_dir.parent, self.output.root / CACHE_FOLDER):  # a resumed run may have both
+                for folder in (self._own_caches, self.output.root / CACHE_FOLDER):  # a resumed run may have both
                     shutil.rmtree(folder, ignore_errors=True)
         logger.info(
             f"Best validation score {self.progress.best_score:.4f}, at epoch {self.progress.best_epoch}. "
@@ -172,10 +196,10 @@ class TrainingRun:
             raise InputError(f"Another process is training into {self.output.root}.") from error
 
     def _prepare_folder(self, trainer: SupervisedTrainer) -> None:
-        for stale in (*self.cache_dir.parent.glob("*"), *self.cache_dir.glob(".partial-*")):
+        for stale in (*self._own_caches.glob("*"), *self._own_caches.glob("*/**/.partial-*")):
             if stale.is_file():
                 stale.unlink()
-            elif stale != self.cache_dir:
+            elif stale.exists() and stale != self.cache_dir:
                 shutil.rmtree(stale)
         logger.info(f"Preparing the training items in {self.cache_dir.parent}")
         _fill_cache(trainer)

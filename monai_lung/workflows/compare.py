@@ -13,6 +13,7 @@ from monai.bundle import ConfigParser
 
 from monai_lung.bundle_folder import BundleFolder, read_json
 from monai_lung.data.datalist import Datalist
+from monai_lung.engines.training_run import shared_cache
 from monai_lung.errors import InputError
 from monai_lung.workflows.compare_jobs import claim_folder, run_logged, shared_tracking
 from monai_lung.workflows.compare_scores import CandidateSaver, main_scores
@@ -30,6 +31,7 @@ def compare(
     dataset: Path,
     output: Path,
     *,
+    scans: Path | None = None,
     paper: bool = False,
     split: str = "test",
     tracking_uri: str | None = None,
@@ -39,20 +41,23 @@ def compare(
     """Write results.csv, results.md and results.png. A run that fails has its `error` set, and the others go on."""
     bundle, runs = read_variants(variants, paper)
     say(f"Checking {dataset}")
-    datalist = Datalist(dataset, list(dict.fromkeys(["training", "validation", split])))
+    datalist = Datalist(dataset, list(dict.fromkeys(["training", "validation", split])), scans)
     claim_folder(output / "compare.json", {"data": datalist.fingerprint, "split": split, "paper": paper})
     shared = {"dataset_dir": dataset, **shared_tracking(output, tracking_uri, "monai_lung compare", mlflow)}
+    if scans:
+        shared["scans_dir"] = scans
 
     results = [Result(run.name, run.seed) for run in runs]
     folders = [output / "runs" / run.folder_name(bundle) for run in runs]
-    for place, (run, result, folder) in enumerate(zip(runs, results, folders, strict=True), 1):
-        say(f"{place}/{len(runs)} {run.name}, seed {run.seed}: {folder}")
-        with _failing_alone(result, say):
-            result.parameters = count_parameters(bundle, run)
-            if not (folder / "finished").exists():
-                _train_and_evaluate(bundle, run, folder, split, shared)
-            result.figures = read_json(folder / "eval" / f"{split}_summary.json")["figures"]
-            result.scores = main_scores(folder / "eval", split)
+    with shared_cache(output):
+        for place, (run, result, folder) in enumerate(zip(runs, results, folders, strict=True), 1):
+            say(f"{place}/{len(runs)} {run.name}, seed {run.seed}: {folder}")
+            with _failing_alone(result, say):
+                result.parameters = count_parameters(bundle, run)
+                if not (folder / "finished").exists():
+                    _train_and_evaluate(bundle, run, folder, split, shared)
+                result.figures = read_json(folder / "eval" / f"{split}_summary.json")["figures"]
+                result.scores = main_scores(folder / "eval", split)
 
     # All are timed together, so that a resumed comparison does not mix machines.
     for result, folder in zip(results, folders, strict=True):

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from copy import deepcopy
 from pathlib import Path
 
@@ -89,6 +90,10 @@ def test_finders_are_paired_by_cpm(tmp_path, monkeypatch):
     dataset = write_dataset(tmp_path / "data")
     text = (dataset / "datalist.json").read_text()
     (dataset / "datalist.json").write_text(text.replace('"readers"', '"all_nodules_labelled": true, "readers"'))
+    datalist = json.loads((dataset / "datalist.json").read_text())
+    second = shutil.copytree(dataset, tmp_path / "second")
+    (second / "datalist.json").write_text(json.dumps({"test": [datalist["test"].pop()]}))
+    (dataset / "datalist.json").write_text(json.dumps(datalist))
     small = {"network_def#features": [4, 8], "network_def#groups": 2}
     rows = [
         {"name": "IGSM", "overrides": small},
@@ -96,9 +101,10 @@ def test_finders_are_paired_by_cpm(tmp_path, monkeypatch):
         {"name": "One class", "network": unet_plus_plus(5, 1)},
     ]
     first, untrained, one_class = compare(
-        write_variants(tmp_path, rows, "finder"), dataset, tmp_path / "out", mlflow=False
+        write_variants(tmp_path, rows, "finder"), dataset, tmp_path / "out", scans=second, mlflow=False
     )
     assert (first.error, untrained.error) == (None, None)
+    assert first.figures["crops/sensitivity"]["patients"] == 3
     difference = untrained.figures["crops/cpm"]["value"] - first.figures["crops/cpm"]["value"]
     assert untrained.differences["crops/cpm"]["value"] == pytest.approx(difference)
     assert "shaped (2, 2, 40, 40)" in one_class.error
