@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from monai_lung.workflows.segment import segment
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["__version__", "segment"]
 
 

@@ -1,6 +1,6 @@
 """The bundles' training samples, drawn from a cache on disk so that memory does not grow with the data."""
 
 from monai_lung.datasets.finder import FinderPatches
-from monai_lung.datasets.outliner import NoduleViews
+from monai_lung.datasets.outliner import ChestViews, NoduleViews
 
-__all__ = ["FinderPatches", "NoduleViews"]
+__all__ = ["ChestViews", "FinderPatches", "NoduleViews"]

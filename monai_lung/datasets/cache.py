@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import mmap
 from collections.abc import Callable
 from functools import lru_cache
@@ -17,6 +16,7 @@ from monai_lung.files import written_whole
 Record = TypeVar("Record")
 
 MAPPED_FILES = 4  # each holds a file descriptor, and the pages that were read from it
+REMEMBERED_LAYOUTS = 4096
 ALIGNMENT_BYTES = 64
 
 
@@ -36,7 +36,7 @@ class DiskCache(Generic[Record]):
         path = f"{self.folder}/{index}.arrays"
         try:
             return _read(path, self.kind)
-        except (OSError, ValueError):
+        except (OSError, TypeError, ValueError):  # NumPy raises TypeError for a buffer that is too small
             _write(Path(path), [vars(record) for record in self.make(index)])
             return _read(path, self.kind)
 
@@ -73,12 +73,24 @@ def _write(path: Path, records: list[dict[str, Any]]) -> None:
 def _read(path: str, kind: Any) -> list[Any]:
     with io.FileIO(path) as file:
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    header = content.readline()
+    layout = _layout(content.readline())
+    return [kind(**{name: _restored(value, content) for name, value in fields.items()}) for fields in layout]
 
-    def restore(fields: dict[str, Any]) -> Any:
+
+def _restored(value: Any, content: mmap.mmap) -> Any:
+    if isinstance(value, tuple):
+        return np.ndarray(value[0], value[1], content, value[2])
+    return [_restored(part, content) for part in value] if isinstance(value, list) else value
+
+
+@lru_cache(REMEMBERED_LAYOUTS)
+def _layout(header: bytes) -> list[dict[str, Any]]:
+    """The records, with each array as (shape, type, offset in the file)."""
+
+    def located(fields: dict[str, Any]) -> Any:
         if "array" not in fields:
             return fields
         dtype, shape, offset = fields["array"]
-        return np.frombuffer(content, dtype, math.prod(shape), _aligned(len(header)) + offset).reshape(shape)
+        return shape, np.dtype(dtype), _aligned(len(header)) + offset
 
-    return [kind(**fields) for fields in json.loads(header, object_hook=restore)]
+    return json.loads(header, object_hook=located)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,10 +11,13 @@ from monai.transforms import Randomizable
 
 from monai_lung.datasets.cache import DiskCache
 from monai_lung.nodules.find import FindSettings, lungs_to_search, search_box
+from monai_lung.nodules.finder_volumes import FinderVolume, prepare_volume
 from monai_lung.nodules.model import Predict
 from monai_lung.nodules.references import all_nodules_labelled, references_in
-from monai_lung.nodules.slabs_training import FinderVolume, PatchSampler, prepare_volume
-from monai_lung.transforms.conversion import to_axial, to_scan
+from monai_lung.nodules.slabs_training import PatchSampler
+from monai_lung.transforms.conversion import marked_voxels, to_axial, to_scan
+
+DRAWN_AT_ONCE = 32  # each holds a file open
 
 
 class FinderPatches(Randomizable, torch.utils.data.Dataset):
@@ -45,8 +48,7 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
 
     @cached_property
     def sampler(self) -> PatchSampler:
-        volumes = [cast(FinderVolume, _CachedVolume(self.cache, index)) for index in range(len(self.data))]
-        return PatchSampler(volumes, self.settings, self.patch_px)
+        return PatchSampler(self._cached, len(self.data), self.settings, self.patch_px)
 
     def fill_cache(self) -> None:
         _ = self.sampler
@@ -55,8 +57,15 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
         return self.length
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        patch, weights = self.sampler.draw(self._generator())
-        return {"image": torch.from_numpy(patch), "label": torch.from_numpy(weights.astype(np.float32))}
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, torch.Tensor]]:
+        """A `DataLoader` asks for a batch this way."""
+        samples: list[dict[str, torch.Tensor]] = []
+        while count := min(len(indices) - len(samples), DRAWN_AT_ONCE):
+            patches, weights = map(torch.from_numpy, self.sampler.draw(count, self._generator()))
+            samples += [{"image": image, "label": label} for image, label in zip(patches, weights, strict=True)]
+        return samples
 
     def mine(self, predict: Predict, area_m2: float) -> None:
         """Search that area of slices for false alarms, on which the following patches dwell."""
@@ -65,23 +74,11 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
     def _generator(self) -> np.random.Generator:
         return np.random.default_rng(self.R.randint(2**31, size=2))
 
+    def _cached(self, index: int) -> FinderVolume:
+        return self.cache[index][0]
+
     def _prepare(self, index: int) -> list[FinderVolume]:
         return [_volume(self.transform(self.data[index]), self.settings)]
-
-
-class _CachedVolume:
-    """Stands for a `FinderVolume`, whose large arrays are mapped only while they are used."""
-
-    def __init__(self, cache: DiskCache[FinderVolume], index: int) -> None:
-        self._cache, self._index = cache, index
-        (volume,) = cache[index]
-        self.spacing_mm = volume.spacing_mm.copy()
-        self.nodules = [centres.copy() for centres in volume.nodules]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # unpickling, in a loader process, asks before there is a cache
-            raise AttributeError(name)
-        return getattr(self._cache[self._index][0], name)
 
 
 def _volume(item: Mapping[str, Any], settings: FindSettings) -> FinderVolume:
@@ -89,14 +86,11 @@ def _volume(item: Mapping[str, Any], settings: FindSettings) -> FinderVolume:
     lungs = lungs_to_search(scan)
     box = search_box(scan.grid, lungs)
     label = to_axial(item["label"])[box]
-    marked = np.any(
-        [to_axial(item[key])[box] > 0 for key in ("label", "reader_bits", "other_nodules") if key in item], 0
-    )
     return prepare_volume(
         scan.hu[box],
         scan.grid.spacing_mm.round(4),
         [(nodule.box, nodule.mask) for nodule in references_in(label, item)],
-        marked,
+        marked_voxels(item)[box],
         all_nodules_labelled(item),
         None if lungs is None else lungs[box].copy(),
         settings,

@@ -1,14 +1,77 @@
 """The outliner's training views."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from monai.data import Dataset
-from monai.transforms import Compose, RandomizableTrait
+from monai.transforms import Compose, Randomizable, RandomizableTrait
 
+from monai_lung.ct.lungs import NoLungsError
 from monai_lung.datasets.cache import DiskCache
+from monai_lung.errors import InputError
+from monai_lung.nodules.chests_training import TrainingChest, cut_chest, random_chest_view
+from monai_lung.nodules.find import lungs_to_search
+from monai_lung.nodules.views import OutlineSettings
 from monai_lung.nodules.views_training import TrainingNodule
+from monai_lung.transforms.conversion import marked_voxels, to_scan
+
+MOST_CHESTS = 20  # each takes about 100 MB of disk
+
+
+class ChestViews(Randomizable):
+    """Views of whole scans with a made-up mass, or with nothing at the point. They take `share` of the training views.
+
+    Args:
+        data: datalist items, of which the first 20 with "whole_scan" are used. With none, no view is taken.
+        transform: loads an item, as `LoadImageAsHUd` does.
+        settings: `OutlineSettings`.
+        cache_dir: a folder for this data and this transform alone.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[Mapping[str, Any]],
+        transform: Callable[[Any], Any],
+        settings: Mapping[str, Any],
+        share: float,
+        cache_dir: Path | str,
+    ) -> None:
+        if type(share) not in (int, float) or not 0 <= share < 1:
+            raise InputError(f"--whole_scan_share must be at least 0 and below 1, not {share!r}.")
+        self.data = [item for item in data if share and item.get("whole_scan")][:MOST_CHESTS]
+        self.transform = transform
+        self.settings = OutlineSettings(**settings)
+        self.share = share
+        self.cache = DiskCache(Path(cache_dir) / "chests", TrainingChest, self._cut)
+
+    @cached_property
+    def usable(self) -> list[int]:
+        return [index for index in range(len(self.data)) if self.cache[index]]
+
+    def draw(self, nodules: Sequence[TrainingNodule]) -> dict[str, torch.Tensor] | None:
+        """A view in which one of `nodules` lends its shape, or None if it is not the turn of one."""
+        if not self.usable or self.R.random() >= self.share:
+            return None
+        rng = np.random.default_rng(self.R.randint(2**31, size=2))
+        (chest,) = self.cache[self.usable[rng.integers(len(self.usable))]]
+        view, target = random_chest_view(chest, nodules[int(rng.integers(len(nodules)))], self.settings, rng)
+        return {"image": torch.from_numpy(view), "label": torch.from_numpy(target)}
+
+    def _cut(self, index: int) -> list[TrainingChest]:
+        item = self.transform(self.data[index])
+        scan = to_scan(item["image"])
+        try:
+            lungs = lungs_to_search(scan)
+        except NoLungsError:
+            return []  # its nodules still train
+        if lungs is None:
+            return []
+        chest = cut_chest(scan.hu, scan.grid.spacing_mm, lungs, marked_voxels(item))
+        return [chest] if len(chest.places_in_lung) and len(chest.places_in_tissue) else []
 
 
 class NoduleViews(Dataset):
@@ -18,22 +81,35 @@ class NoduleViews(Dataset):
         data: datalist items.
         transform: `CutNodulesd` is its last step before the first random one.
         cache_dir: a folder for this data and this transform alone.
+        chests: its views take the place of some.
     """
 
-    def __init__(self, data: Sequence[Mapping[str, Any]], transform: Compose, cache_dir: Path | str) -> None:
+    def __init__(
+        self,
+        data: Sequence[Mapping[str, Any]],
+        transform: Compose,
+        cache_dir: Path | str,
+        chests: ChestViews | None = None,
+    ) -> None:
         super().__init__(data, transform)
         self.first_random = transform.get_index_of_first(lambda step: isinstance(step, RandomizableTrait))
         self.cache = DiskCache(cache_dir, TrainingNodule, self._cut)
+        self.chests = chests
 
     def fill_cache(self) -> None:
         for index in range(len(self)):
             self.cache[index]
+        if self.chests:
+            _ = self.chests.usable
 
     def _cut(self, index: int) -> list[TrainingNodule]:
         return self.transform(self.data[index], end=self.first_random)["nodules"]
 
     def _transform(self, index: int) -> Any:
-        item = {"nodules": self.cache[index]}
-        for step in self.transform.transforms[self.first_random :]:  # Compose's own loop costs as much as the disk
+        item: Any = {"nodules": self.cache[index]}
+        steps = self.transform.transforms[self.first_random :]
+        if self.chests and (view := self.chests.draw(item["nodules"])):
+            item, steps = view, steps[1:]
+        for step in steps:  # Compose's own loop costs as much as the disk
             item = step(item)
         return item

@@ -14,9 +14,10 @@ from monai_lung.ct.grid import Box
 from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU
 from monai_lung.ct.scan import Scan
 from monai_lung.ct.window import apply_window
+from monai_lung.nodules.interpolation import sample
 from monai_lung.nodules.labels import TOUCHING, box_around, centre_and_width, corner_of
 from monai_lung.nodules.model import Predict
-from monai_lung.nodules.views import WIDER, OutlineSettings, assemble_view, sample, shown_slices, view_offsets_mm
+from monai_lung.nodules.views import WIDER, OutlineSettings, assemble_view, shown_slices, view_offsets_mm
 
 __all__ = ["Outline", "OutlineSettings", "outline_nodule"]
 

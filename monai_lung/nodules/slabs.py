@@ -27,10 +27,13 @@ class FindSettings:
         if not 0 < self.threshold < 1:
             raise ValueError(f"threshold must lie between 0 and 1, got {self.threshold}.")
 
-    def channel_offsets(self, slice_mm: float) -> np.ndarray:
-        """Each channel's distance in slices: the slice itself, then the neighbours below and above, nearest first."""
-        steps = [max(round(distance_mm / slice_mm), 1) for distance_mm in self.neighbours_mm]
-        return np.array([0, *(side * step for step in steps for side in (-1, 1))])
+    def channel_offsets(self, slice_mm: float | np.ndarray) -> np.ndarray:
+        """Each channel's distance in slices: the slice itself, then the neighbours below and above, nearest first.
+
+        A column of spacings gives a row for each.
+        """
+        sides = np.array([0, *(-1, 1) * len(self.neighbours_mm)])
+        return sides * np.maximum(np.round(np.repeat([0, *self.neighbours_mm], 2)[1:] / slice_mm), 1).astype(int)
 
 
 def to_slabs(hu: np.ndarray, slice_mm: float, settings: FindSettings) -> np.ndarray:
@@ -53,7 +56,7 @@ def channels_at(volume: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 def resample_planes(planes: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """What `views.sample` gives on the grid of these fractional rows and columns, but one axis at a time."""
+    """What `interpolation.sample` gives on the grid of these fractional rows and columns, but one axis at a time."""
     for axis, positions in ((2, columns), (1, rows)):
         last = planes.shape[axis] - 1
         positions = np.clip(positions, 0, last)

@@ -45,26 +45,18 @@ class OutlineSettings:
 def view_offsets_mm(view_px: int, field_mm: float) -> np.ndarray:
     """Each pixel's (row, column) offset from the view's centre, shaped (2, view_px, view_px)."""
     steps = (np.arange(view_px) - (view_px - 1) / 2) * field_mm / view_px
-    return np.stack(np.meshgrid(steps, steps, indexing="ij"))
+    offsets_mm = np.empty((2, view_px, view_px))
+    offsets_mm[0], offsets_mm[1] = steps[:, None], steps
+    return offsets_mm
 
 
-def random_turn(rng: np.random.Generator) -> np.ndarray:
-    """A 2x2 rotation with a slight stretch, mirrored half of the time."""
-    angle = rng.uniform(0, 2 * np.pi)
-    rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    return rotation * np.exp(rng.normal(0, 0.06, 2)) * (1, rng.choice((-1, 1)))
-
-
-def sample(planes: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Interpolate every plane linearly at the same (row, column) positions, repeating the edge beyond it."""
-    last = np.array(planes.shape[1:])[:, None, None] - 1
-    positions = np.clip(positions, 0, last)
-    top, left = low = positions.astype(int)
-    bottom, right = np.minimum(low + 1, last)
-    down, across = (positions - low).astype(np.float32)
-    upper = planes[:, top, left] * (1 - across) + planes[:, top, right] * across
-    lower = planes[:, bottom, left] * (1 - across) + planes[:, bottom, right] * across
-    return upper * (1 - down) + lower * down
+def random_turns(rng: np.random.Generator, count: int) -> np.ndarray:
+    """2x2 rotations with a slight stretch, half of them mirrored."""
+    angles = rng.uniform(0, 2 * np.pi, count)
+    cos, sin = np.cos(angles), np.sin(angles)
+    stretches = np.exp(rng.normal(0, 0.06, (2, count)))
+    stretches[1, rng.random(count) < 0.5] *= -1
+    return (np.array([[cos, -sin], [sin, cos]]) * stretches).transpose(2, 0, 1)
 
 
 def shown_slices(index: int, point_slice: int, slice_mm: float) -> list[int]:

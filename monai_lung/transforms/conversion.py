@@ -3,8 +3,10 @@
 A MetaTensor is (channel, X, Y, Z) with an affine to RAS. Its spatial axes are the stored array's in reverse.
 """
 
+from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -76,6 +78,11 @@ def to_scan(image: MetaTensor) -> Scan:
 def to_axial(volume: MetaTensor) -> np.ndarray:
     """A (1, X, Y, Z) tensor as an axial (slice, row, column) array. It may share the tensor's memory."""
     return np.ascontiguousarray(Reorientation.of(grid_of(volume)).to_axial(_only_channel(volume)))
+
+
+def marked_voxels(item: Mapping[str, Any]) -> np.ndarray:
+    """Every voxel of a loaded item that anyone outlined, as an axial array."""
+    return np.any([to_axial(item[key]) > 0 for key in ("label", "reader_bits", "other_nodules") if key in item], axis=0)
 
 
 def from_axial(array: np.ndarray, like: MetaTensor) -> MetaTensor:

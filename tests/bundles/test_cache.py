@@ -13,6 +13,7 @@ from monai_lung.data.datalist import Datalist
 from monai_lung.datasets import FinderPatches, NoduleViews
 from monai_lung.datasets.cache import MAPPED_FILES, _read, close_caches
 from monai_lung.datasets.finder import _volume
+from monai_lung.engines.training_run import shared_cache
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
 from monai_lung.nodules.find import FindSettings
@@ -52,7 +53,8 @@ def items(dataset):
 def test_samples_from_disk_are_those_from_memory(items, tmp_path):
     assert_same(drawn(views(items, tmp_path / "a")), drawn(CacheDataset(items, to_views(), progress=False)))
     in_memory = patches(items, tmp_path / "unused")
-    in_memory.sampler = PatchSampler([_volume(LOAD(item), FindSettings()) for item in items], FindSettings(), 16)
+    volumes = [_volume(LOAD(item), FindSettings()) for item in items]
+    in_memory.sampler = PatchSampler(volumes.__getitem__, len(volumes), FindSettings(), 16)
     assert_same(drawn(patches(items, tmp_path / "b")), drawn(in_memory))
 
 
@@ -96,6 +98,19 @@ def test_a_run_notices_a_changed_file_and_removes_its_cache(dataset_copy, tmp_pa
     again, fresh = (train(dataset_copy, tmp_path / name, **options) for name in ("out", "fresh"))
     assert sha256_of(again / "models/model.pt") == sha256_of(fresh / "models/model.pt")
     assert not list(tmp_path.rglob("*.arrays")) and "scratch" not in (again / "configs/train.json").read_text()
+
+
+def test_runs_share_a_cache_only_if_they_prepare_their_items_alike(dataset, tmp_path, no_export):
+    alone = train(dataset, tmp_path / "alone", seed=1)
+    with shared_cache(tmp_path):
+        train(dataset, tmp_path / "first")
+        with patch.object(CutNodulesd, "__call__", side_effect=AssertionError):
+            second = train(dataset, tmp_path / "second", seed=1)
+        assert len(list(tmp_path.rglob("*.arrays"))) == 4
+        train(dataset, tmp_path / "other", **{"settings#view_px": 20})
+        assert len(list(tmp_path.rglob("*.arrays"))) == 8
+    assert sha256_of(second / "models/model.pt") == sha256_of(alone / "models/model.pt")
+    assert not list(tmp_path.rglob("*.arrays"))
 
 
 def test_a_cache_that_cannot_be_written_is_named(dataset, tmp_path):

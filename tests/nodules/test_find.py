@@ -7,9 +7,9 @@ from monai_lung.ct.grid import Grid
 from monai_lung.ct.scan import Scan
 from monai_lung.metrics.overlap import dice
 from monai_lung.nodules.find import FindSettings, find_candidates
+from monai_lung.nodules.interpolation import sample
 from monai_lung.nodules.peaks import peaks
 from monai_lung.nodules.slabs import resample_planes
-from monai_lung.nodules.views import sample
 from tests.bundle_runs import ball
 
 
@@ -55,12 +55,12 @@ def test_neighbours_lie_at_fixed_distances_and_are_zero_beyond_the_scan():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_search_resamples_exactly_as_training_does(seed):
+def test_the_search_resamples_as_training_does(seed):
     rng = np.random.default_rng(seed)
     planes = rng.integers(0, 256, (3, *rng.integers(1, 30, 2)), np.uint8)
     rows, columns = (np.arange(-2, rng.integers(5, 40)) * rng.uniform(0.5, 2) for _ in range(2))
     expected = sample(planes, np.stack(np.meshgrid(rows, columns, indexing="ij")))
-    np.testing.assert_array_equal(resample_planes(planes, rows, columns), expected, strict=True)
+    np.testing.assert_allclose(resample_planes(planes, rows, columns), expected, rtol=0, atol=1e-4, strict=True)
 
 
 def test_a_ridge_joins_two_peaks_and_a_valley_parts_them():

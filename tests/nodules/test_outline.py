@@ -9,10 +9,11 @@ from monai_lung.ct.grid import Grid
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 from monai_lung.metrics.overlap import dice
+from monai_lung.nodules.interpolation import sample
 from monai_lung.nodules.labels import inner_point, split_nodules
 from monai_lung.nodules.outline import OutlineSettings, outline_nodule
 from monai_lung.nodules.pipeline import outline_points
-from monai_lung.nodules.views import sample, shown_slices
+from monai_lung.nodules.views import shown_slices
 from tests.bundle_runs import ball
 
 SETTINGS = OutlineSettings()
