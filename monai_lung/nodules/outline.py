@@ -1,7 +1,8 @@
 """Outline one nodule in 3D from a point inside it.
 
 Each pass runs the network on slices outwards from the point until the nodule ends. The next pass centres on that
-result and zooms to its size, so a nodule's outline hardly depends on the point. A mass's can settle on one part.
+result and zooms to its size, so the outline hardly depends on the point. Passes can settle on a part of a mass, so
+unless the network is sure they start again from another field, and the surest outline is taken.
 """
 
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ __all__ = ["Outline", "OutlineSettings", "outline_nodule"]
 
 POINT_TOLERANCE_MM = 3.0  # a point may miss the outline by this much, or by one slice
 FAINTEST_PEAK = 0.1
+LEAST_MARGIN = 0.1  # of an outline's confidence over the threshold, as a share of the way to 1
+SURE = 0.8  # no other first field is tried for an outline of this confidence
+SMALL_MM = 10.0  # nor for one this small, which a wider view shows too coarsely
 CLEAR_LUNG_BELOW_HU = -750
 DEEP_MM = 4.0
 RIM_MM = 2.5
@@ -33,6 +37,7 @@ LEAST_AERATED_RIM_OF_MASS = 0.4
 MASS_MM = 35.0
 WIDEST_MASS_MM = 170.0
 MOST_FRAMING_PASSES = 6
+OUTGROWN = 1.25  # an outline that asks for a field this much wider was not seen whole
 FIELD_STEP = 2**0.125  # fields come in steps, so that a voxel more or less rarely changes the next pass
 BATCH_MM = 4.0
 MIRRORS = ((), (-1,), (-2,), (-2, -1))
@@ -51,6 +56,11 @@ class Outline:
         return np.argwhere(self.mask) + corner_of(self.box)
 
     @property
+    def confidence(self) -> float:
+        """The mean probability within the mask, or 0. A fragment and a leak score lower than the whole nodule."""
+        return float(self.probability[self.mask].mean()) if self.mask.any() else 0.0
+
+    @property
     def reaches_limit(self) -> bool:
         """Whether the mask touches the end of what was looked at, so that the nodule may go on."""
         return bool(self.mask.sum() > self.mask[1:-1, 1:-1, 1:-1].sum())
@@ -63,13 +73,32 @@ def outline_nodule(scan: Scan, point_mm: ArrayLike, predict: Predict, settings: 
     point = scan.voxel_at(point_mm)
     # File formats keep spacings to different precision, and must give the same outline.
     spacing_mm = scan.grid.spacing_mm.round(4)
-    for field_mm in _first_fields_mm(scan.hu, spacing_mm, point, settings):
-        outline = _outline_once(scan.hu, spacing_mm, point, field_mm, predict, settings, MIRRORS[:1])
-        if _borders_on_lung(scan.hu, spacing_mm, outline):
+    fields_mm = _first_fields_mm(scan.hu, spacing_mm, point, settings)
+    widest_mm = WIDER**2 * settings.first_field_mm
+    outlines: list[Outline] = []
+    for field_mm in [*fields_mm, widest_mm]:
+        outlines.append(_settled(scan.hu, spacing_mm, point, field_mm, predict, settings))
+        best = max(outlines, key=lambda outline: outline.confidence)
+        width_mm = centre_and_width(best.voxels, spacing_mm)[1] if best.confidence else 0
+        if best.confidence >= SURE or (best.confidence and width_mm < SMALL_MM):
             break
-    else:
-        return outline.emptied()
+        if len(outlines) == len(fields_mm) and width_mm <= MASS_MM:
+            break  # from the widest view even the heart looks like a mass, so it only completes one
+    return best
 
+
+def _settled(
+    hu: np.ndarray,
+    spacing_mm: np.ndarray,
+    point: np.ndarray,
+    field_mm: float,
+    predict: Predict,
+    settings: OutlineSettings,
+) -> Outline:
+    """Start with this field, and frame the outline anew until the frame stays. Empty if it is no nodule."""
+    outline = _outline_once(hu, spacing_mm, point, field_mm, predict, settings, MIRRORS[:1])
+    if not _borders_on_lung(hu, spacing_mm, outline):
+        return outline.emptied()
     centre = point
     for _ in range(MOST_FRAMING_PASSES):
         new_centre, width_mm = centre_and_width(outline.voxels, spacing_mm)
@@ -78,25 +107,26 @@ def outline_nodule(scan: Scan, point_mm: ArrayLike, predict: Predict, settings: 
         new_field_mm = FIELD_STEP ** round(np.log(settings.field_mm(width_mm)) / np.log(FIELD_STEP))
         moved_mm = np.linalg.norm((new_centre - centre) * spacing_mm)
         settled = new_field_mm < 1.1 * field_mm and moved_mm < 0.1 * field_mm
-        centre, field_mm = new_centre, new_field_mm
         mirrors = MIRRORS if settled and settings.flips else MIRRORS[:1]
-        again = _outline_once(scan.hu, spacing_mm, centre, field_mm, predict, settings, mirrors)
-        if not (_near(again.voxels, point, spacing_mm).any() and _borders_on_lung(scan.hu, spacing_mm, again)):
+        again = _outline_once(hu, spacing_mm, new_centre, new_field_mm, predict, settings, mirrors)
+        if not (_near(again.voxels, point, spacing_mm).any() and _borders_on_lung(hu, spacing_mm, again)):
+            if width_mm > MASS_MM and new_field_mm > OUTGROWN * field_mm:
+                return outline.emptied()  # from further off it is the diaphragm or the heart, cut square by the view
             break  # the pass wandered off to something else, or into the chest wall
-        outline = again
+        outline, centre, field_mm = again, new_centre, new_field_mm
         if settled:
             break
     else:
-        if settings.field_mm(centre_and_width(outline.voxels, spacing_mm)[1]) > 1.25 * field_mm:
+        if settings.field_mm(centre_and_width(outline.voxels, spacing_mm)[1]) > OUTGROWN * field_mm:
             return outline.emptied()  # still growing
-    is_sure = outline.probability[outline.mask].max() > settings.threshold
-    return outline if is_sure and _stands_out(scan.hu, spacing_mm, outline) else outline.emptied()
+    is_clear = outline.confidence > settings.threshold + LEAST_MARGIN * (1 - settings.threshold)
+    return outline if is_clear and _stands_out(hu, spacing_mm, outline) else outline.emptied()
 
 
 def _first_fields_mm(
     hu: np.ndarray, spacing_mm: np.ndarray, point: np.ndarray, settings: OutlineSettings
 ) -> list[float]:
-    """The fields to try until one shows a nodule.
+    """The fields to start from, likeliest first.
 
     From close up the inside of a mass looks like chest wall, while a wide view tempts the network to outline too much.
     """

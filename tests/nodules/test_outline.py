@@ -11,13 +11,14 @@ from monai_lung.errors import InputError
 from monai_lung.metrics.overlap import dice
 from monai_lung.nodules.interpolation import sample
 from monai_lung.nodules.labels import inner_point, split_nodules
-from monai_lung.nodules.outline import OutlineSettings, outline_nodule
+from monai_lung.nodules.outline import Outline, OutlineSettings, outline_nodule
 from monai_lung.nodules.pipeline import outline_points
 from monai_lung.nodules.views import shown_slices
 from tests.bundle_runs import ball
 
 SETTINGS = OutlineSettings()
 GRID = Grid.axial((40, 90, 110), (2.0, 0.9, 0.7), (-30, 12, 100))
+WIDE_GRID = Grid.axial((40, 80, 90), (3, 2, 2))
 
 
 def bright(views):
@@ -47,6 +48,45 @@ def test_a_mass_wider_than_the_first_view_is_followed_to_its_edge():
     grid = Grid.axial((50, 150, 150), (3, 1, 1))
     truth = ball((25, 70, 80), 55, grid)
     assert dice(outlined(scan_of(truth, grid), grid.to_mm((20, 40, 60))), truth) > 0.97
+
+
+def outlined_by_script(monkeypatch, tissue, point, answer_for):
+    """`answer_for(field_mm)` gives a pass's mask and its probability."""
+
+    def one_pass(hu, spacing_mm, centre, field_mm, *_):
+        mask, probability = answer_for(field_mm)
+        return Outline(tuple(slice(0, size) for size in hu.shape), mask, mask * probability)
+
+    monkeypatch.setattr("monai_lung.nodules.outline._outline_once", one_pass)
+    return outlined(scan_of(tissue, WIDE_GRID), WIDE_GRID.to_mm(point))
+
+
+@pytest.mark.parametrize(("of_lobe", "of_all", "whole"), [(0.7, 0.78, True), (0.7, 0.6, False), (0.9, 0.95, False)])
+def test_an_unsure_part_of_a_mass_gives_way_to_a_surer_outline(monkeypatch, of_lobe, of_all, whole):
+    lobe = ball((20, 40, 62), 21, WIDE_GRID)
+    mass = lobe | ball((20, 40, 38), 35, WIDE_GRID)
+    mask = outlined_by_script(
+        monkeypatch, mass, (20, 40, 62), lambda field_mm: (mass, of_all) if field_mm > 120 else (lobe, of_lobe)
+    )
+    assert np.array_equal(mask, mass if whole else lobe)
+
+
+@pytest.mark.parametrize(("radius_mm", "kept"), [(30, False), (12, True)])
+def test_a_mass_that_a_wider_view_takes_for_an_organ_is_nothing(monkeypatch, radius_mm, kept):
+    dome, passes = ball((20, 40, 40), radius_mm, WIDE_GRID), []
+
+    def only_first_passes_see_it(field_mm):
+        passes.append(field_mm)
+        return dome & (field_mm in (32, 72)), 0.9
+
+    assert outlined_by_script(monkeypatch, dome, (20, 40, 40), only_first_passes_see_it).any() == kept
+    assert max(passes) < 162
+
+
+def test_an_outline_that_barely_passes_the_threshold_is_nothing():
+    truth = ball((20, 40, 50), 6, GRID)
+    for height, expected in ((0.53, False), (0.65, True)):
+        assert outlined(scan_of(truth), GRID.to_mm((20, 40, 50)), lambda v, h=height: h * bright(v)).any() == expected
 
 
 def test_the_outline_stops_where_the_nodule_ends():
