@@ -4,6 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from monai_lung.networks.grouped import GroupedConv
+
 SHUFFLES = ("channel", "spatial")
 
 # (row, column) steps to a pixel's eight neighbours, in opposite pairs so that the map as a whole does not drift.
@@ -24,7 +26,7 @@ class GroupShuffle(nn.Module):
         if groups < 1 or channels % groups:
             raise ValueError(f"{channels} channels cannot be divided into {groups} groups of equal size.")
         self.spatial = shuffle == "spatial"
-        self.conv = nn.Conv2d(channels, channels, 3, padding=1, groups=groups, bias=False)
+        self.conv = GroupedConv(channels, 3, groups, bias=False)
         self.norm = nn.BatchNorm2d(channels)
         self.fuse = nn.Conv2d(channels, channels, 1)
 
