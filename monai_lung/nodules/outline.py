@@ -1,8 +1,8 @@
 """Outline one nodule in 3D from a point inside it.
 
 Each pass runs the network on slices outwards from the point until the nodule ends. The next pass centres on that
-result and zooms to its size, so the outline hardly depends on the point. Passes can settle on a part of a mass, so
-unless the network is sure they start again from another field, and the surest outline is taken.
+result and zooms to its size, so the outline hardly depends on the point. Passes can settle on a part of a mass or on a
+leak, so unless the network is sure they start again from other fields, and the surest outline is taken.
 """
 
 from dataclasses import dataclass
@@ -24,9 +24,12 @@ __all__ = ["Outline", "OutlineSettings", "outline_nodule"]
 
 POINT_TOLERANCE_MM = 3.0  # a point may miss the outline by this much, or by one slice
 FAINTEST_PEAK = 0.1
-LEAST_MARGIN = 0.1  # of an outline's confidence over the threshold, as a share of the way to 1
-SURE = 0.8  # no other first field is tried for an outline of this confidence
-SMALL_MM = 10.0  # nor for one this small, which a wider view shows too coarsely
+# On LIDC's training nodules a good outline's confidence rises by this much for each e-fold of its width.
+CONFIDENCE_PER_LOG_WIDTH, CONFIDENCE_WIDTHS_MM = 0.04, (4.0, 20.0)
+SURE = 0.74  # no other first field is tried for an outline of this sureness
+UNSURE = 0.72  # below it, the user is told
+CLOSEST = 0.5625  # the nearest start, as a share of the first field
+POINT_WEIGHT = 0.2  # of the probability at the point, in choosing an outline: a wide view can prefer a neighbour
 CLEAR_LUNG_BELOW_HU = -750
 DEEP_MM = 4.0
 RIM_MM = 2.5
@@ -65,6 +68,19 @@ class Outline:
         """Whether the mask touches the end of what was looked at, so that the nodule may go on."""
         return bool(self.mask.sum() > self.mask[1:-1, 1:-1, 1:-1].sum())
 
+    def width_mm(self, spacing_mm: np.ndarray) -> float:
+        return centre_and_width(self.voxels, spacing_mm)[1] if self.mask.any() else 0.0
+
+    def sureness(self, spacing_mm: np.ndarray) -> float:
+        """The confidence, less what comes of size alone: a small outline is mostly rim, where probabilities are low."""
+        least_mm, most_mm = CONFIDENCE_WIDTHS_MM
+        size = np.clip(self.width_mm(spacing_mm), least_mm, most_mm) / least_mm
+        return self.confidence - CONFIDENCE_PER_LOG_WIDTH * float(np.log(size))
+
+    def probability_at(self, voxel: np.ndarray) -> float:
+        within = voxel - corner_of(self.box)
+        return float(self.probability[tuple(within)]) if np.all((within >= 0) & (within < self.mask.shape)) else 0.0
+
     def emptied(self) -> "Outline":
         return Outline(self.box, np.zeros_like(self.mask), np.zeros_like(self.probability))
 
@@ -73,17 +89,21 @@ def outline_nodule(scan: Scan, point_mm: ArrayLike, predict: Predict, settings: 
     point = scan.voxel_at(point_mm)
     # File formats keep spacings to different precision, and must give the same outline.
     spacing_mm = scan.grid.spacing_mm.round(4)
-    fields_mm = _first_fields_mm(scan.hu, spacing_mm, point, settings)
-    widest_mm = WIDER**2 * settings.first_field_mm
-    outlines: list[Outline] = []
-    for field_mm in [*fields_mm, widest_mm]:
-        outlines.append(_settled(scan.hu, spacing_mm, point, field_mm, predict, settings))
-        best = max(outlines, key=lambda outline: outline.confidence)
-        width_mm = centre_and_width(best.voxels, spacing_mm)[1] if best.confidence else 0
-        if best.confidence >= SURE or (best.confidence and width_mm < SMALL_MM):
-            break
-        if len(outlines) == len(fields_mm) and width_mm <= MASS_MM:
-            break  # from the widest view even the heart looks like a mass, so it only completes one
+
+    def start(field_mm: float) -> Outline:
+        return _settled(scan.hu, spacing_mm, point, field_mm, predict, settings)
+
+    def merit(outline: Outline) -> float:
+        return outline.sureness(spacing_mm) + POINT_WEIGHT * outline.probability_at(point)
+
+    first_mm, *others_mm = _first_fields_mm(scan.hu, spacing_mm, point, settings)
+    best = start(first_mm)
+    if best.sureness(spacing_mm) < SURE:
+        best = max([best, *map(start, others_mm)], key=merit)
+    # From very near a vessel looks like a nodule, and from very far the heart like a mass, so these only mend one.
+    if best.mask.any() and best.sureness(spacing_mm) < SURE:
+        zooms = (CLOSEST, WIDER**2) if best.width_mm(spacing_mm) > MASS_MM else (CLOSEST,)
+        best = max([best, *(start(zoom * settings.first_field_mm) for zoom in zooms)], key=merit)
     return best
 
 
@@ -117,9 +137,9 @@ def _settled(
         if settled:
             break
     else:
-        if settings.field_mm(centre_and_width(outline.voxels, spacing_mm)[1]) > OUTGROWN * field_mm:
+        if settings.field_mm(outline.width_mm(spacing_mm)) > OUTGROWN * field_mm:
             return outline.emptied()  # still growing
-    is_clear = outline.confidence > settings.threshold + LEAST_MARGIN * (1 - settings.threshold)
+    is_clear = outline.confidence > settings.threshold
     return outline if is_clear and _stands_out(hu, spacing_mm, outline) else outline.emptied()
 
 
@@ -148,7 +168,7 @@ def _borders_on_lung(hu: np.ndarray, spacing_mm: np.ndarray, outline: Outline) -
     rim = _rim_hu(hu, spacing_mm, outline)
     if not len(rim):
         return False
-    is_mass = centre_and_width(outline.voxels, spacing_mm)[1] > MASS_MM
+    is_mass = outline.width_mm(spacing_mm) > MASS_MM
     return bool((rim < AERATED_BELOW_HU).mean() >= (LEAST_AERATED_RIM_OF_MASS if is_mass else LEAST_AERATED_RIM))
 
 

@@ -28,6 +28,7 @@ MEASURES = {
 }
 LATERALITY = {"right": codes.SCT.Right, "left": codes.SCT.Left}
 CUT_BY_EDGE = Code("CUTBYEDGE", OWN_SCHEME, "Cut by the edge of the scan or of the view")
+UNSURE = Code("UNSURE", OWN_SCHEME, "The network is unsure of the outline")
 
 
 def build_measurement_report(result: Result, sources: list[Dataset], segmentation: Dataset) -> Dataset:
@@ -57,6 +58,7 @@ def _measurement_group(
     nodule: Nodule, segment: Dataset, segmentation: Dataset, series_uid: str
 ) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     row = nodule_row(series_uid, nodule)
+    cautions = [name for name, holds in ((CUT_BY_EDGE, nodule.cut_by_edge), (UNSURE, nodule.unsure)) if holds]
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(uid=segment.TrackingUID, identifier=segment.TrackingID),
         referenced_segment=hd.sr.ReferencedSegment(
@@ -72,7 +74,5 @@ def _measurement_group(
             for column, (name, unit) in MEASURES.items()
             if row[column] is not None
         ],
-        qualitative_evaluations=[hd.sr.QualitativeEvaluation(CUT_BY_EDGE, codes.SCT.Yes)]
-        if nodule.cut_by_edge
-        else None,
+        qualitative_evaluations=[hd.sr.QualitativeEvaluation(name, codes.SCT.Yes) for name in cautions] or None,
     )

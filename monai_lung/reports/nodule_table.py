@@ -25,6 +25,7 @@ NODULE_COLUMNS = (
     "mean_hu",
     "solid_fraction",
     "cut_by_edge",
+    "unsure",
 )
 
 

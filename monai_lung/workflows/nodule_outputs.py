@@ -76,3 +76,5 @@ def _remarks(result: Result) -> Iterator[str]:
             yield f"Nodule {nodule.label} is cut by the edge of the scan or of the network's view."
         elif result.models and nodule.diameter_mm < SMALLEST_LEARNT_MM:
             yield f"Nodule {nodule.label} is under {SMALLEST_LEARNT_MM} mm, and may be a vessel."
+        if nodule.unsure:
+            yield f"The network is unsure of nodule {nodule.label}'s outline: check it."

@@ -17,7 +17,7 @@ from monai_lung.errors import InputError
 from monai_lung.nodules.find import FindSettings, lungs_to_search
 from monai_lung.nodules.measure import measure_nodule
 from monai_lung.nodules.nodule import Nodule
-from monai_lung.nodules.outline import OutlineSettings
+from monai_lung.nodules.outline import UNSURE, OutlineSettings
 from monai_lung.nodules.pipeline import OK, Finding, find_nodules, outline_points
 from monai_lung.nodules.result import Result
 from monai_lung.nodules.side import CoarseLungs
@@ -129,7 +129,8 @@ def _measure(
         return Nodule(finding.label, finding.point_mm, finding.status)
     box = finding.outline.box
     nodule = measure_nodule(scan, finding.label, box, labels[box] == finding.label, lungs)
-    nodule = replace(nodule, cut_by_edge=nodule.cut_by_edge or finding.outline.reaches_limit)
+    unsure = finding.outline.sureness(scan.grid.spacing_mm.round(4)) < UNSURE
+    nodule = replace(nodule, cut_by_edge=nodule.cut_by_edge or finding.outline.reaches_limit, unsure=unsure)
     if settings.volume_interval and nodule.volume_mm3:
         low_mm3, high_mm3 = volume_interval_mm3(nodule.volume_mm3, settings.volume_interval)
         nodule = replace(nodule, volume_low_mm3=low_mm3, volume_high_mm3=high_mm3)

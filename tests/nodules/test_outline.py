@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.scan import Scan
@@ -71,6 +72,25 @@ def test_an_unsure_part_of_a_mass_gives_way_to_a_surer_outline(monkeypatch, of_l
     assert np.array_equal(mask, mass if whole else lobe)
 
 
+@pytest.mark.parametrize(("of_leak", "leaks"), [(0.72, False), (0.79, True)])
+def test_a_leak_must_be_surer_than_its_size_accounts_for(monkeypatch, of_leak, leaks):
+    nodule, opacity = ball((20, 40, 40), 3, WIDE_GRID), ball((20, 40, 44), 15, WIDE_GRID)
+    tissue = nodule | (opacity & ~ball((20, 40, 40), 8, WIDE_GRID))
+    mask = outlined_by_script(
+        monkeypatch, tissue, (20, 40, 40), lambda field_mm: (opacity, of_leak) if field_mm > 28 else (nodule, 0.7)
+    )
+    assert np.array_equal(mask, opacity if leaks else nodule)
+
+
+def test_a_surer_neighbour_does_not_take_the_place_of_the_nodule_at_the_point(monkeypatch):
+    nodule, neighbour = ball((20, 40, 40), 4, WIDE_GRID), ball((20, 40, 51), 20, WIDE_GRID)
+    point = np.argwhere(ndimage.binary_dilation(neighbour) & ~neighbour & nodule)[0]
+    mask = outlined_by_script(
+        monkeypatch, nodule | neighbour, point, lambda field_mm: (neighbour, 0.85) if field_mm > 45 else (nodule, 0.7)
+    )
+    assert np.array_equal(mask, nodule)
+
+
 @pytest.mark.parametrize(("radius_mm", "kept"), [(30, False), (12, True)])
 def test_a_mass_that_a_wider_view_takes_for_an_organ_is_nothing(monkeypatch, radius_mm, kept):
     dome, passes = ball((20, 40, 40), radius_mm, WIDE_GRID), []
@@ -83,9 +103,9 @@ def test_a_mass_that_a_wider_view_takes_for_an_organ_is_nothing(monkeypatch, rad
     assert max(passes) < 162
 
 
-def test_an_outline_that_barely_passes_the_threshold_is_nothing():
+def test_an_outline_that_stays_below_the_threshold_is_nothing():
     truth = ball((20, 40, 50), 6, GRID)
-    for height, expected in ((0.53, False), (0.65, True)):
+    for height, expected in ((0.45, False), (0.6, True)):
         assert outlined(scan_of(truth), GRID.to_mm((20, 40, 50)), lambda v, h=height: h * bright(v)).any() == expected
 
 

@@ -19,6 +19,7 @@ from tests.threshold_models import (
     chest_scan,
     crop_labels,
     crop_scan,
+    dense,
     finder,
     outliner,
     rows_of,
@@ -97,6 +98,18 @@ def test_volumes_return_on_the_inputs_own_grid(tmp_path):
     truth = stored_as(crop_labels(), scan.grid, *storage)[0].T
     assert np.count_nonzero(mask.get_fdata() != truth) < 0.05 * np.count_nonzero(truth)
     assert np.array_equal(probability.get_fdata() > 0.5, mask.get_fdata() > 0)
+
+
+@pytest.mark.parametrize(("height", "unsure"), [(0.7, True), (1.0, False)])
+def test_a_weak_outline_is_called_unsure_in_every_output(tmp_path, height, unsure):
+    scan, output = crop_scan(), tmp_path / "out"
+    write_series(tmp_path / "ct", scan.hu, scan.grid)
+    model = outliner(lambda images: height * dense(images))
+    [outcome] = segment_scans([tmp_path / "ct"], output, [BALL_MM], bundle=model)
+    assert [(row["status"], row["unsure"]) for row in rows_of(output / "nodules.csv")] == [("ok", str(unsure))]
+    assert ("unsure" in rows_of(output / "scans.csv")[0]["message"]) == unsure
+    for name in ("report.html", "sr.dcm"):
+        assert (b"unsure" in (output / outcome.source.id / name).read_bytes()) == unsure
 
 
 def test_the_tables_the_record_and_the_patients_privacy(tmp_path):
