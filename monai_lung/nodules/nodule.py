@@ -31,4 +31,4 @@ class Nodule:
     mean_hu: float | None = None
     solid_fraction: float | None = None
     cut_by_edge: bool | None = None  # it reaches the edge of the scan or the view: its sizes are lower bounds
-    unsure: bool | None = None  # the outliner's answer was weak, as for most bad outlines. None for a user's own mask
+    unsure: bool | None = None  # the outliner's answer was weak. None for a user's own mask
