@@ -66,9 +66,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
 
 def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="the data set's folder")
-    parser.add_argument(
-        "--whole-scans", action="store_true", help="write whole scans, for the finder, in place of a crop per nodule"
-    )
+    parser.add_argument("--whole-scans", action="store_true", help="write whole scans in place of a crop per nodule")
     parser.add_argument(
         "--workers", type=_count, metavar="N", help="scans prepared at once (default: the cores, up to 4)"
     )

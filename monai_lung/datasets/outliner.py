@@ -15,6 +15,7 @@ from monai_lung.datasets.cache import DiskCache
 from monai_lung.errors import InputError
 from monai_lung.nodules.chests_training import TrainingChest, cut_chest, random_chest_view
 from monai_lung.nodules.find import lungs_to_search
+from monai_lung.nodules.references import all_nodules_labelled
 from monai_lung.nodules.views import OutlineSettings
 from monai_lung.nodules.views_training import TrainingNodule
 from monai_lung.transforms.conversion import marked_voxels, to_scan
@@ -26,7 +27,7 @@ class ChestViews(Randomizable):
     """Views of whole scans with a made-up mass, or with nothing at the point. They take `share` of the training views.
 
     Args:
-        data: datalist items, of which the first 20 with "whole_scan" are used. With none, no view is taken.
+        data: datalist items, of which the first 20 whole scans with all their nodules labelled are used, if any.
         transform: loads an item, as `LoadImageAsHUd` does.
         settings: `OutlineSettings`.
         cache_dir: a folder for this data and this transform alone.
@@ -42,7 +43,9 @@ class ChestViews(Randomizable):
     ) -> None:
         if type(share) not in (int, float) or not 0 <= share < 1:
             raise InputError(f"--whole_scan_share must be at least 0 and below 1, not {share!r}.")
-        self.data = [item for item in data if share and item.get("whole_scan")][:MOST_CHESTS]
+        self.data = [item for item in data if share and item.get("whole_scan") and all_nodules_labelled(item)][
+            :MOST_CHESTS
+        ]
         self.transform = transform
         self.settings = OutlineSettings(**settings)
         self.share = share

@@ -29,6 +29,7 @@ CONFIDENCE_PER_LOG_WIDTH, CONFIDENCE_WIDTHS_MM = 0.04, (4.0, 20.0)
 SURE = 0.74  # no other first field is tried for an outline of this sureness
 UNSURE = 0.72  # below it, the user is told
 CLOSEST = 0.5625  # the nearest start, as a share of the first field
+UNSURE_VOLUME_RATIOS = (1 / 12, 3)  # beyond them, an unsure outline is a speck of the one before it, or a leak
 POINT_WEIGHT = 0.2  # of the probability at the point, in choosing an outline: a wide view can prefer a neighbour
 CLEAR_LUNG_BELOW_HU = -750
 DEEP_MM = 4.0
@@ -96,14 +97,23 @@ def outline_nodule(scan: Scan, point_mm: ArrayLike, predict: Predict, settings: 
     def merit(outline: Outline) -> float:
         return outline.sureness(spacing_mm) + POINT_WEIGHT * outline.probability_at(point)
 
+    def improved(old: Outline, fields_mm: list[float]) -> Outline:
+        least, most = np.multiply(UNSURE_VOLUME_RATIOS, old.mask.sum()) if old.mask.any() else (0, np.inf)
+        rivals = [
+            new
+            for new in map(start, fields_mm)
+            if new.sureness(spacing_mm) >= UNSURE or least <= new.mask.sum() <= most
+        ]
+        return max([old, *rivals], key=merit)
+
     first_mm, *others_mm = _first_fields_mm(scan.hu, spacing_mm, point, settings)
     best = start(first_mm)
     if best.sureness(spacing_mm) < SURE:
-        best = max([best, *map(start, others_mm)], key=merit)
+        best = improved(best, others_mm)
     # From very near a vessel looks like a nodule, and from very far the heart like a mass, so these only mend one.
     if best.mask.any() and best.sureness(spacing_mm) < SURE:
         zooms = (CLOSEST, WIDER**2) if best.width_mm(spacing_mm) > MASS_MM else (CLOSEST,)
-        best = max([best, *(start(zoom * settings.first_field_mm) for zoom in zooms)], key=merit)
+        best = improved(best, [zoom * settings.first_field_mm for zoom in zooms])
     return best
 
 
@@ -139,7 +149,7 @@ def _settled(
     else:
         if settings.field_mm(outline.width_mm(spacing_mm)) > OUTGROWN * field_mm:
             return outline.emptied()  # still growing
-    is_clear = outline.confidence > settings.threshold
+    is_clear = outline.probability[outline.mask].max() > settings.threshold
     return outline if is_clear and _stands_out(hu, spacing_mm, outline) else outline.emptied()
 
 

@@ -108,7 +108,7 @@ def _update_scan(job: Job, source: ScanSource, results: ResultsFolder) -> Outcom
         if source.problem:
             raise InputError(source.problem)
         settings = json.loads(json.dumps({"version": __version__, **job.settings_for(source)}))
-        if old and intact and old["settings"] == settings:
+        if old and intact and (old["settings"] == settings or _corrects(old, settings)):
             return Outcome.of(source, results.with_path(old, source), unchanged=True)
         record = results.store(source, input_sha256, lambda folder: {"settings": settings} | job.write(source, folder))
         return Outcome.of(source, record)
@@ -121,6 +121,13 @@ def _update_scan(job: Job, source: ScanSource, results: ResultsFolder) -> Outcom
     if may_retire:
         results.store_no_result(source, status, message)
     return Outcome(source, status, message)
+
+
+def _corrects(record: Record, settings: dict[str, Any]) -> bool:
+    """Whether the record holds a user's correction of this job's outlines, which no other weights or version outdo."""
+    if "mask_sha256" not in record or not record["settings"] or "points_mm" not in settings:
+        return False
+    return record["settings"].get("points_mm") == settings["points_mm"]
 
 
 def _readable_input_sha256(source: ScanSource) -> str:

@@ -26,7 +26,8 @@ def scans(tmp_path_factory):
     write_volume(folder / "label.nii", np.zeros(scan.hu.shape, np.uint8), scan.grid)
     write_volume(folder / "chest.nii", scan.hu, scan.grid)
     write_volume(folder / "belly.nii", np.where(scan.hu.max(axis=0) > -500, 40, scan.hu).astype(np.int16), scan.grid)
-    items = [{"image": f"{name}.nii", "label": "label.nii", "whole_scan": True} for name in ("belly", "chest")]
+    facts = {"label": "label.nii", "whole_scan": True, "all_nodules_labelled": True}
+    items = [{"image": f"{name}.nii", **facts} for name in ("belly", "chest")]
     (folder / "datalist.json").write_text(json.dumps({"training": items}))
     return folder
 
@@ -39,6 +40,11 @@ def test_chests_take_their_share_of_the_views(dataset, scans, tmp_path):
     set_rnd(views, 0)
     assert chests.usable == [1]
     assert np.mean([views[0]["image"].shape[-1] == 24 for _ in range(300)]) == pytest.approx(0.3, abs=0.08)
+
+
+def test_a_scan_that_may_hold_an_unlabelled_mass_teaches_nothing(dataset, scans, tmp_path):
+    items = [item | {"all_nodules_labelled": False} for item in Datalist(dataset, ["training"], scans)["training"]]
+    assert ChestViews(items, LOAD, {}, 0.3, tmp_path).usable == []
 
 
 def test_the_seed_decides_a_run_with_whole_scans(dataset, scans, tmp_path, no_export):

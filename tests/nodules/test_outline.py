@@ -62,7 +62,7 @@ def outlined_by_script(monkeypatch, tissue, point, answer_for):
     return outlined(scan_of(tissue, WIDE_GRID), WIDE_GRID.to_mm(point))
 
 
-@pytest.mark.parametrize(("of_lobe", "of_all", "whole"), [(0.7, 0.78, True), (0.7, 0.6, False), (0.9, 0.95, False)])
+@pytest.mark.parametrize(("of_lobe", "of_all", "whole"), [(0.7, 0.79, True), (0.7, 0.6, False), (0.9, 0.95, False)])
 def test_an_unsure_part_of_a_mass_gives_way_to_a_surer_outline(monkeypatch, of_lobe, of_all, whole):
     lobe = ball((20, 40, 62), 21, WIDE_GRID)
     mass = lobe | ball((20, 40, 38), 35, WIDE_GRID)
@@ -72,14 +72,28 @@ def test_an_unsure_part_of_a_mass_gives_way_to_a_surer_outline(monkeypatch, of_l
     assert np.array_equal(mask, mass if whole else lobe)
 
 
-@pytest.mark.parametrize(("of_leak", "leaks"), [(0.72, False), (0.79, True)])
-def test_a_leak_must_be_surer_than_its_size_accounts_for(monkeypatch, of_leak, leaks):
-    nodule, opacity = ball((20, 40, 40), 3, WIDE_GRID), ball((20, 40, 44), 15, WIDE_GRID)
-    tissue = nodule | (opacity & ~ball((20, 40, 40), 8, WIDE_GRID))
-    mask = outlined_by_script(
-        monkeypatch, tissue, (20, 40, 40), lambda field_mm: (opacity, of_leak) if field_mm > 28 else (nodule, 0.7)
-    )
-    assert np.array_equal(mask, opacity if leaks else nodule)
+@pytest.mark.parametrize(
+    ("first", "later", "replaced"),
+    [
+        ((6, 0.66), (8, 0.665), False),  # no surer than its size accounts for
+        ((6, 0.66), (8, 0.69), True),
+        ((4, 0.6), (15, 0.75), False),  # an unsure leak
+        ((4, 0.6), (15, 0.8), True),
+        ((12, 0.55), (3, 0.65), False),  # an unsure speck
+        ((12, 0.55), (3, 0.8), True),
+    ],
+)
+def test_a_later_start_must_earn_its_place(monkeypatch, first, later, replaced):
+    """Each start gives a ball, as (radius in mm, probability)."""
+
+    def settled(hu, spacing_mm, point, field_mm, *_):
+        radius_mm, probability = first if field_mm == SETTINGS.first_field_mm else later
+        mask = ball(point, radius_mm, GRID)
+        return Outline(tuple(slice(0, size) for size in hu.shape), mask, mask * probability)
+
+    monkeypatch.setattr("monai_lung.nodules.outline._settled", settled)
+    mask = outlined(scan_of(ball((20, 40, 50), 4, GRID)), GRID.to_mm((20, 40, 50)))
+    assert np.array_equal(mask, ball((20, 40, 50), (later if replaced else first)[0], GRID))
 
 
 def test_a_surer_neighbour_does_not_take_the_place_of_the_nodule_at_the_point(monkeypatch):

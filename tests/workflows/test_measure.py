@@ -55,7 +55,9 @@ def test_what_is_no_mask_of_nodules_is_refused(kind):
 def test_an_untouched_mask_measures_as_it_did(tmp_path, ct):
     segment_into(tmp_path / "out", ct, [BALL_MM, OTHER_BALL_MM])
     measure_scan(ct, tmp_path / "out/a/nodules.nii.gz", tmp_path / "again")
-    assert rows_of(tmp_path / "again/nodules.csv") == rows_of(tmp_path / "out/nodules.csv")
+    assert rows_of(tmp_path / "again/nodules.csv") == [
+        row | {"unsure": ""} for row in rows_of(tmp_path / "out/nodules.csv")
+    ]
 
 
 def test_a_mask_corrected_in_place_outlives_every_command(tmp_path, ct):
@@ -78,6 +80,17 @@ def test_a_mask_corrected_in_place_outlives_every_command(tmp_path, ct):
     assert mask.read_bytes() == corrected
     assert labels_in(out) == ["1", "2"] and (out / "a/report.html").exists()
     assert rows_of(out / "scans.csv")[0]["outlines"] == "mask"
+
+
+@pytest.mark.parametrize("name", ["out/a/nodules.nii.gz", "elsewhere.nii.gz"])
+def test_a_correction_outlives_an_upgrade(tmp_path, ct, monkeypatch, name):
+    out = tmp_path / "out"
+    segment_into(out, ct)
+    write_volume(tmp_path / name, crop_labels(), CROP_GRID)
+    measure_scan(ct, tmp_path / name, out)
+    monkeypatch.setattr("monai_lung.workflows.batch.__version__", "99.0.0")
+    [outcome] = segment_scans([ct], out, [BALL_MM], bundle=outliner(weights_sha256="c" * 64))
+    assert outcome.unchanged and labels_in(out) == ["1", "2"]
 
 
 def test_a_correction_that_needs_new_labels_is_kept_beside_them(tmp_path, ct):
