@@ -29,7 +29,8 @@ CONFIDENCE_PER_LOG_WIDTH, CONFIDENCE_WIDTHS_MM = 0.04, (4.0, 20.0)
 SURE = 0.74  # no other first field is tried for an outline of this sureness
 UNSURE = 0.72  # below it, the user is told
 CLOSEST = 0.5625  # the nearest start, as a share of the first field
-UNSURE_VOLUME_RATIOS = (1 / 12, 3)  # beyond them, an unsure outline is a speck of the one before it, or a leak
+WEAK = 0.69
+WEAK_VOLUME_RATIOS = (1 / 12, 3)  # beyond them, a weak outline is a speck of the one before it, or a leak
 POINT_WEIGHT = 0.2  # of the probability at the point, in choosing an outline: a wide view can prefer a neighbour
 CLEAR_LUNG_BELOW_HU = -750
 DEEP_MM = 4.0
@@ -98,11 +99,9 @@ def outline_nodule(scan: Scan, point_mm: ArrayLike, predict: Predict, settings: 
         return outline.sureness(spacing_mm) + POINT_WEIGHT * outline.probability_at(point)
 
     def improved(old: Outline, fields_mm: list[float]) -> Outline:
-        least, most = np.multiply(UNSURE_VOLUME_RATIOS, old.mask.sum()) if old.mask.any() else (0, np.inf)
+        least, most = np.multiply(WEAK_VOLUME_RATIOS, old.mask.sum()) if old.mask.any() else (0, np.inf)
         rivals = [
-            new
-            for new in map(start, fields_mm)
-            if new.sureness(spacing_mm) >= UNSURE or least <= new.mask.sum() <= most
+            new for new in map(start, fields_mm) if new.sureness(spacing_mm) >= WEAK or least <= new.mask.sum() <= most
         ]
         return max([old, *rivals], key=merit)
 

@@ -77,9 +77,9 @@ def test_an_unsure_part_of_a_mass_gives_way_to_a_surer_outline(monkeypatch, of_l
     [
         ((6, 0.66), (8, 0.665), False),  # no surer than its size accounts for
         ((6, 0.66), (8, 0.69), True),
-        ((4, 0.6), (15, 0.75), False),  # an unsure leak
-        ((4, 0.6), (15, 0.8), True),
-        ((12, 0.55), (3, 0.65), False),  # an unsure speck
+        ((4, 0.6), (15, 0.74), False),  # a weak leak
+        ((4, 0.6), (15, 0.77), True),
+        ((12, 0.55), (3, 0.65), False),  # a weak speck
         ((12, 0.55), (3, 0.8), True),
     ],
 )
