@@ -24,7 +24,7 @@ class DropBlock(nn.Module):
         size = min(self.block_size, height, width)
         rows, columns = height - size + 1, width - size + 1
         seed_rate = self.probability * height * width / (size * size * rows * columns)
-        # Channels come last, as in training's maps. Spreading the seeds one axis at a time beats pooling tenfold.
+        # Channels come last, as in training's maps. Spreading the seeds one axis at a time is quicker than pooling.
         seeds = torch.rand(batch, rows, columns, channels, device=x.device) < seed_rate
         tall = torch.zeros(batch, height, columns, channels, dtype=torch.bool, device=x.device)
         dropped = torch.zeros(batch, height, width, channels, dtype=torch.bool, device=x.device)
