@@ -20,9 +20,9 @@ from monai_lung.ct.tables import read_table
 from monai_lung.data.datalist import Datalist
 from monai_lung.metrics import FinderTargetsd, OffCentred, PickPointsd
 from monai_lung.metrics.finder import summarise_found
-from monai_lung.metrics.froc import Scored, score_image
-from monai_lung.metrics.overlap import dice
 from monai_lung.nodules.labels import inner_point
+from monai_lung.scoring.froc import Scored, score_image
+from monai_lung.scoring.overlap import dice
 from monai_lung.transforms import LoadImageAsHUd
 from monai_lung.transforms.conversion import to_scan
 from monai_lung.workflows.models import FINDER, OUTLINER, load_model, shipped_bundle

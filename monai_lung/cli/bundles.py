@@ -12,7 +12,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from monai_lung.workflows.share_shipped import copy_bundles
+    from monai_lung.workflows.share.shipped import copy_bundles
 
     print(*copy_bundles(arguments.output), sep="\n")
     print("To train, run inside one of them:")

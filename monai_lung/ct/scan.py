@@ -21,6 +21,8 @@ class ScanInfo:
     dicom_files: tuple[Path, ...] = ()  # in the stored grid's slice order; a single file if multi-frame
     slice_thickness_mm: float | None = None
     kernel: str = ""
+    notes: tuple[str, ...] = ()  # whole sentences on what a user must know about how it was read
+    sides_known: bool = True  # False if the header is not to be trusted with left and right
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from monai.transforms import Randomizable
 
+from monai_lung.data.references import all_nodules_labelled, references_in
 from monai_lung.datasets.cache import DiskCache
 from monai_lung.nodules.find import FindSettings, lungs_to_search, search_box
-from monai_lung.nodules.finder_volumes import FinderVolume, prepare_volume
 from monai_lung.nodules.model import Predict
-from monai_lung.nodules.references import all_nodules_labelled, references_in
-from monai_lung.nodules.slabs_training import PatchSampler
+from monai_lung.samples.finder.sampler import PatchSampler
+from monai_lung.samples.finder.volumes import FinderVolume, prepare_volume
 from monai_lung.transforms.conversion import marked_voxels, to_axial, to_scan
 
 DRAWN_AT_ONCE = 32  # each holds a file open

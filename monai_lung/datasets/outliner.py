@@ -11,13 +11,13 @@ from monai.data import Dataset
 from monai.transforms import Compose, Randomizable, RandomizableTrait
 
 from monai_lung.ct.lungs import NoLungsError
+from monai_lung.data.references import all_nodules_labelled
 from monai_lung.datasets.cache import DiskCache
 from monai_lung.errors import InputError
-from monai_lung.nodules.chests_training import TrainingChest, cut_chest, random_chest_view
 from monai_lung.nodules.find import lungs_to_search
-from monai_lung.nodules.references import all_nodules_labelled
-from monai_lung.nodules.views import OutlineSettings
-from monai_lung.nodules.views_training import TrainingNodule
+from monai_lung.nodules.outline.views import OutlineSettings
+from monai_lung.samples.outliner.chests import TrainingChest, cut_chest, random_chest_view
+from monai_lung.samples.outliner.nodules import TrainingNodule
 from monai_lung.transforms.conversion import marked_voxels, to_scan
 
 MOST_CHESTS = 20  # each takes about 100 MB of disk

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from monai_lung.engines import ranks
 from monai_lung.files import written_whole
-from monai_lung.metrics.froc import CPM_RATES, cpm, froc
+from monai_lung.scoring.froc import CPM_RATES, cpm, froc
 
 
 class FROCPlot:

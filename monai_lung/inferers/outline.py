@@ -10,8 +10,7 @@ from monai.inferers import Inferer
 from numpy.typing import ArrayLike
 
 from monai_lung.inferers.adapters import Network, only_image, predict_with
-from monai_lung.nodules.outline import OutlineSettings
-from monai_lung.nodules.pipeline import outline_points
+from monai_lung.nodules.outline import OutlineSettings, outline_points
 from monai_lung.transforms.conversion import from_axial, to_scan
 
 
@@ -31,6 +30,7 @@ class OutlineInferer(Inferer):
         if points is None:
             points = scan.grid.to_mm((np.array(scan.hu.shape) - 1) / 2)
         points_mm = torch.as_tensor(np.asarray(points) if isinstance(points, list) else points).reshape(-1, 3).tolist()
-        outlines = outline_points(scan, points_mm, predict_with(network, inputs.device), self.settings)
-        channels = np.stack([outlines.labels, outlines.probability_map()], dtype=np.float32)
+        result = outline_points(scan, points_mm, predict_with(network, inputs.device), self.settings)
+        assert result.outlines
+        channels = np.stack([result.labels, result.outlines.probability_map()], dtype=np.float32)
         return list_data_collate([from_axial(channels, image)])

@@ -8,12 +8,12 @@ from ignite.engine import Engine
 from ignite.metrics import Metric
 from scipy import stats
 
+from monai_lung.data.references import all_nodules_labelled
 from monai_lung.engines.ranks import of_all_items
-from monai_lung.metrics.bootstrap import estimate
-from monai_lung.metrics.froc import Scored, average_precision, cpm, score_image
-from monai_lung.metrics.summary import groups_by
 from monai_lung.nodules.find import is_crop
-from monai_lung.nodules.references import all_nodules_labelled
+from monai_lung.scoring.bootstrap import estimate
+from monai_lung.scoring.froc import Scored, average_precision, cpm, score_image
+from monai_lung.scoring.summary import groups_by
 from monai_lung.transforms.conversion import to_scan
 
 HEADLINES = {

@@ -7,14 +7,14 @@ import numpy as np
 from ignite.engine import Engine
 from ignite.metrics import Metric
 
+from monai_lung.ct.boxes import bounding_box, box_around, corner_of
 from monai_lung.ct.grid import Box
+from monai_lung.data.references import Reference
 from monai_lung.engines.ranks import of_all_items
-from monai_lung.metrics.overlap import auc, dice, hd95_mm, overlap_scores, reader_scores
 from monai_lung.metrics.references import reader_volumes_mm3, readers_in
-from monai_lung.metrics.summary import summarise
-from monai_lung.nodules.labels import box_around, box_of, corner_of
-from monai_lung.nodules.references import Reference
-from monai_lung.nodules.volume_interval import volume_interval_mm3
+from monai_lung.nodules.measure.volume_interval import volume_interval_mm3
+from monai_lung.scoring.overlap import auc, dice, hd95_mm, overlap_scores, reader_scores
+from monai_lung.scoring.summary import summarise
 from monai_lung.transforms.conversion import to_axial, to_scan
 
 WINDOW_PX = 128  # the side of the paper's patches
@@ -113,7 +113,7 @@ def _coverage(volume_mm3: float, ratios: Sequence[float], readers_mm3: list[floa
 
 def _window(reference: Reference, both: np.ndarray) -> Box:
     """The slices that hold either mask, and in them a patch about the label, grown to hold both."""
-    box = box_of(both)
+    box = bounding_box(both)
     low, high = corner_of(box), np.array([part.stop - 1 for part in box])
     first = np.array([(part.start + part.stop - WINDOW_PX) // 2 for part in reference.box[1:]])
     low[1:], high[1:] = np.minimum(low[1:], first), np.maximum(high[1:], first + WINDOW_PX - 1)

@@ -7,9 +7,10 @@ import numpy as np
 from monai.transforms import Transform
 from scipy.spatial import KDTree
 
+from monai_lung.ct.boxes import corner_of
 from monai_lung.ct.grid import Grid
-from monai_lung.nodules.labels import corner_of, inner_point
-from monai_lung.nodules.references import Reference, references_in
+from monai_lung.data.references import Reference, references_in
+from monai_lung.nodules.labels import inner_point
 from monai_lung.transforms.conversion import to_axial, to_scan
 
 

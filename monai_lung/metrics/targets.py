@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from monai.transforms import Transform
 
+from monai_lung.ct.boxes import bounding_box, corner_of
 from monai_lung.ct.grid import Box, Grid
 from monai_lung.ct.tables import read_table
-from monai_lung.metrics.froc import Ball
+from monai_lung.data.references import references_in
 from monai_lung.nodules.find import is_crop
-from monai_lung.nodules.labels import box_of, corner_of, split_nodules
-from monai_lung.nodules.references import references_in
+from monai_lung.nodules.labels import split_nodules
+from monai_lung.scoring.froc import Ball
 from monai_lung.transforms.conversion import from_stored, grid_of, to_axial, to_scan, to_stored
 
 UNSIZED_FINDING_MM = 10.0  # LUNA16's diameter for an ignored finding that has none
@@ -86,7 +87,7 @@ class OffCentred(Transform):
         rng = np.random.default_rng([self.seed, int(label.sum())])
         box = [slice(None)] * 3
         slice_axis = np.abs(grid.affine[2, :3] / grid.spacing_mm).argmax()
-        for axis, (part, size) in enumerate(zip(box_of(label), grid.shape, strict=True)):
+        for axis, (part, size) in enumerate(zip(bounding_box(label), grid.shape, strict=True)):
             share = rng.uniform(*CUT_SHARES)
             sides = (slice(round(share * part.start), None), slice(size - round(share * (size - part.stop))))
             box[axis] = box[axis] if axis == slice_axis else sides[rng.integers(2)]

@@ -3,23 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+from monai_lung.ct.boxes import bounding_box, corner_of
 from monai_lung.ct.grid import Box
 
 TOUCHING = np.ones((3, 3, 3), bool)
-
-
-def box_of(mask: np.ndarray) -> Box:
-    return ndimage.find_objects(mask.astype(np.uint8))[0]
-
-
-def corner_of(box: Box) -> np.ndarray:
-    return np.array([part.start for part in box])
-
-
-def box_around(low: np.ndarray, high: np.ndarray, shape: tuple[int, ...]) -> Box:
-    """The voxels from `low` to `high` inclusive, widened to whole indices and kept within `shape`."""
-    starts, stops = np.clip(np.floor(low), 0, shape), np.clip(np.ceil(high) + 1, 0, shape)
-    return tuple(slice(int(start), int(stop)) for start, stop in zip(starts, stops, strict=True))
 
 
 def split_nodules(label: np.ndarray) -> list[tuple[int, Box, np.ndarray]]:
@@ -35,7 +22,7 @@ def split_nodules(label: np.ndarray) -> list[tuple[int, Box, np.ndarray]]:
 
 def inner_point(mask: np.ndarray, spacing_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A random voxel among the half of the mask's voxels that lie deepest inside it."""
-    box = box_of(mask)
+    box = bounding_box(mask)
     depth_mm = ndimage.distance_transform_edt(np.pad(mask[box], 1), sampling=spacing_mm)[1:-1, 1:-1, 1:-1]
     return corner_of(box) + rng.choice(np.argwhere(depth_mm >= np.median(depth_mm[depth_mm > 0])))
 

@@ -1,8 +1,22 @@
-"""A measured nodule."""
+"""A nodule on its way: a place to outline, and then a row of measures."""
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from monai_lung.ct.grid import Box, Point
+
+OK = "ok"
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A user's point, or one of the finder's with its probability and its rough `mask` within `box` of the scan."""
+
+    point_mm: Point
+    probability: float | None = None
+    box: Box | None = None
+    mask: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -15,7 +29,7 @@ class Nodule:
 
     label: int  # its value in the label map
     centre_mm: Point
-    status: str = "ok"
+    status: str = OK
     probability: float | None = None  # the finder's
     side: str | None = None  # "right" or "left"
     box: Box | None = None  # where it lies in the axial label map

@@ -1,17 +1,31 @@
-"""Everything that is known about one scan's nodules."""
+"""Everything that is known about one scan's nodules. Each stage adds to it."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from monai_lung.ct.grid import Box
+from monai_lung.ct.lungs.thinned import CoarseLungs
 from monai_lung.ct.scan import Scan
-from monai_lung.nodules.nodule import Nodule
-from monai_lung.nodules.pipeline import Outlines
-from monai_lung.nodules.side import CoarseLungs
+from monai_lung.nodules.nodule import Candidate, Nodule
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
+class Outlines:
+    """The outliner's probabilities about each nodule, by its label."""
+
+    shape: tuple[int, ...]
+    probabilities: dict[int, tuple[Box, np.ndarray]] = field(default_factory=dict)
+
+    def probability_map(self) -> np.ndarray:
+        whole = np.zeros(self.shape, np.float32)
+        for box, probability in self.probabilities.values():
+            np.maximum(whole[box], probability, out=whole[box])
+        return whole
+
+
+@dataclass(eq=False)
 class Result:
     """`labels` is axial like `scan.hu`, and holds each nodule's label; `scan.to_stored` turns it as the input was."""
 
@@ -19,10 +33,15 @@ class Result:
     scan: Scan = field(repr=False)
     labels: np.ndarray = field(repr=False)
     lungs: CoarseLungs | None = field(default=None, repr=False)
-    # "outliner" and, if the scan was searched, "finder": name, version, weights_sha256, settings, figures, device.
-    # Empty for a user's own mask, as `outlines` is.
+    # Each `Model.description` by its role, such as "outliner". Empty for a user's own mask, as `outlines` is.
     models: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     outlines: Outlines | None = field(default=None, repr=False)
+    candidates: list[Candidate] = field(default_factory=list, repr=False)
+    notes: list[str] = field(default_factory=list)  # what the stages have to say about the scan as a whole
+
+    @classmethod
+    def empty(cls, scan: Scan) -> "Result":
+        return cls([], scan, np.zeros(scan.hu.shape, np.uint16))
 
     @property
     def outlined(self) -> list[Nodule]:

@@ -8,12 +8,12 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from monai_lung.ct.boxes import box_around, corner_of
 from monai_lung.ct.grid import Grid
+from monai_lung.ct.lungs.thinned import SIDES
 from monai_lung.ct.window import apply_window
-from monai_lung.nodules.labels import box_around, corner_of
 from monai_lung.nodules.nodule import Nodule
 from monai_lung.nodules.result import Result
-from monai_lung.nodules.side import SIDES
 
 VIEWING_WINDOW_HU = (-1150.0, 350.0)
 RADIOGRAPH_HU = (-1000, 1500)

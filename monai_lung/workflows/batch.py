@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from monai_lung import __version__
 from monai_lung.ct.reading import ScanSource, find_scans
 from monai_lung.errors import InputError
-from monai_lung.workflows.own_files import OwnFiles
-from monai_lung.workflows.results_folder import FAILED, OK, Layout, Record, ResultsFolder, sha256_of_input
+from monai_lung.results.folder import FAILED, OK, Layout, Record, ResultsFolder, sha256_of_input
+from monai_lung.results.own_files import OwnFiles
 
 
 class NothingToDo(Exception):

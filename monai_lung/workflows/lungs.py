@@ -10,8 +10,8 @@ from monai_lung.ct.lungs import LEFT, RIGHT, segment_lungs
 from monai_lung.ct.parallel import together
 from monai_lung.ct.reading import ScanSource, read_scan
 from monai_lung.ct.writing import write_volume
+from monai_lung.results.folder import Layout, Record
 from monai_lung.workflows.batch import Outcome, Progress, run_batch, scans_in
-from monai_lung.workflows.results_folder import Layout, Record
 
 MASK = "lungs.nii.gz"
 

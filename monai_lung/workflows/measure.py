@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from monai_lung.ct.lungs.thinned import CoarseLungs
 from monai_lung.ct.reading import ScanSource, read_mask, read_scan
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
@@ -14,10 +15,9 @@ from monai_lung.files import sha256_of
 from monai_lung.nodules.labels import split_nodules
 from monai_lung.nodules.measure import measure_nodule
 from monai_lung.nodules.result import Result
-from monai_lung.nodules.side import CoarseLungs
+from monai_lung.results.folder import Record, ResultsFolder, sha256_of_input
+from monai_lung.results.outputs import MASK, NODULE_LAYOUT, write_outputs
 from monai_lung.workflows.batch import Outcome, scans_in
-from monai_lung.workflows.nodule_outputs import MASK, NODULE_LAYOUT, write_outputs
-from monai_lung.workflows.results_folder import Record, ResultsFolder, sha256_of_input
 
 MOST_NODULES = 1000
 HIGHEST_LABEL = 65535

@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -14,22 +12,11 @@ from monai_lung.bundle_folder import BundleFolder, export_stamp, model_identity
 from monai_lung.ct.parallel import map_on_threads, thread_count, usable_cores
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
-from monai_lung.nodules.model import Predict
+from monai_lung.nodules.model import Model, Predict
 
 OUTLINER = "s3tunet_nodule_segmentation"
 FINDER = "igsm_unet_nodule_finder"
 _JOBS = {OUTLINER: "outlines nodules (--bundle)", FINDER: "finds nodules (--detector)"}
-
-
-@dataclass(frozen=True)
-class Model:
-    predict: Predict
-    settings: dict[str, Any]
-    name: str
-    version: str
-    weights_sha256: str
-    figures: list[dict[str, Any]]  # measured for these very weights and settings; empty if they are unmeasured
-    device: str | None = None  # the kind of torch device that runs it, if any
 
 
 def shipped_bundle(name: str) -> Path:

@@ -9,10 +9,11 @@ import numpy as np
 from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 
+from monai_lung.ct.boxes import bounding_box
 from monai_lung.ct.grid import Box
 from monai_lung.data.labelled import MAX_READERS, OutlinedNodule, painted
 from monai_lung.errors import InputError
-from monai_lung.nodules.labels import TOUCHING, box_of, split_nodules
+from monai_lung.nodules.labels import TOUCHING, split_nodules
 
 # Larger than any mass that one would outline, and smaller than a lung.
 MAX_EXTENT_MM = 160.0
@@ -57,7 +58,7 @@ def _outlines(file: Path, mask: np.ndarray, spacing_mm: np.ndarray, label_values
     if not mask.any():
         return []
     # Labelling connected parts is slow over a whole scan, and most of it is empty.
-    extent = box_of(mask > 0)
+    extent = bounding_box(mask > 0)
     parts = split_nodules(mask[extent])
     if len(parts) > MAX_VALUES_PER_REGION * ndimage.label(mask[extent], TOUCHING)[1]:
         raise InputError(f"{file} holds {len(parts)} grey levels, not labels. Resample masks by nearest neighbour.")

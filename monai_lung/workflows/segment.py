@@ -14,18 +14,13 @@ from monai_lung.ct.points import points_for
 from monai_lung.ct.reading import ScanSource, read_scan
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
-from monai_lung.nodules.find import FindSettings, lungs_to_search
-from monai_lung.nodules.measure import measure_nodule
-from monai_lung.nodules.nodule import Nodule
-from monai_lung.nodules.outline import UNSURE, OutlineSettings
-from monai_lung.nodules.pipeline import OK, Finding, find_nodules, outline_points
+from monai_lung.nodules.find import FindSettings
+from monai_lung.nodules.pipeline import Pipeline
 from monai_lung.nodules.result import Result
-from monai_lung.nodules.side import CoarseLungs
-from monai_lung.nodules.volume_interval import volume_interval_mm3
+from monai_lung.results.folder import Record
+from monai_lung.results.outputs import NODULE_LAYOUT, import_writers, write_outputs
 from monai_lung.workflows.batch import NothingToDo, Outcome, Progress, run_batch, scans_in
 from monai_lung.workflows.models import FINDER, OUTLINER, Model, kind_of_device, load_model, shipped_bundle
-from monai_lung.workflows.nodule_outputs import NODULE_LAYOUT, import_writers, write_outputs
-from monai_lung.workflows.results_folder import Record
 
 Bundle = Model | Path | str | None
 NO_POINTS = "no points"
@@ -58,7 +53,7 @@ def segment(
     """
     points_mm = None if points is None else _as_points(points)
     models = _load_models(bundle, detector, threshold, device, search=points_mm is None)
-    return _segment(scan if isinstance(scan, Scan) else read_scan(scan, series), points_mm, models)
+    return Pipeline(models)(scan if isinstance(scan, Scan) else read_scan(scan, series), points_mm)
 
 
 def segment_scans(
@@ -91,11 +86,12 @@ class _SegmentJob:
 
     def settings_for(self, source: ScanSource) -> dict[str, Any]:
         points_mm = self._points_of(source)
-        return {"points_mm": points_mm, "probability_map": self.probability_map, **_describe(self.models)}
+        models = {role: model.description for role, model in self.models.items()}
+        return {"points_mm": points_mm, "probability_map": self.probability_map, **models}
 
     def write(self, source: ScanSource, folder: Path) -> Record:
         scan, points_mm = read_scan(source), self._points_of(source)
-        result, _ = together(lambda: _segment(scan, points_mm, self.models), lambda: import_writers(scan))
+        result, _ = together(lambda: Pipeline(self.models)(scan, points_mm), lambda: import_writers(scan))
         return write_outputs(result, folder, self.probability_map)
 
     def _points_of(self, source: ScanSource) -> list[Point] | None:
@@ -104,37 +100,6 @@ class _SegmentJob:
         if not self.points_by_scan.get(source.id):
             raise NothingToDo(NO_POINTS, "The points file has no row for this scan, so it was not examined.")
         return self.points_by_scan[source.id]
-
-
-def _segment(scan: Scan, points_mm: list[Point] | None, models: dict[str, Model]) -> Result:
-    outliner = models["outliner"]
-    settings = OutlineSettings(**outliner.settings)
-    if points_mm is None:
-        finder, lung_mask = models["finder"], lungs_to_search(scan)
-        find_settings = FindSettings(**finder.settings)
-        outlines = find_nodules(scan, lung_mask, finder.predict, find_settings, outliner.predict, settings)
-        lungs = CoarseLungs.of(scan, lung_mask)
-    else:
-        outlines, lungs = together(
-            lambda: outline_points(scan, points_mm, outliner.predict, settings), lambda: CoarseLungs.of(scan)
-        )
-    nodules = [_measure(scan, finding, outlines.labels, lungs, settings) for finding in outlines.findings]
-    return Result(nodules, scan, outlines.labels, lungs, _describe(models), outlines)
-
-
-def _measure(
-    scan: Scan, finding: Finding, labels: np.ndarray, lungs: CoarseLungs | None, settings: OutlineSettings
-) -> Nodule:
-    if finding.status != OK:
-        return Nodule(finding.label, finding.point_mm, finding.status)
-    box = finding.outline.box
-    nodule = measure_nodule(scan, finding.label, box, labels[box] == finding.label, lungs)
-    unsure = finding.outline.sureness(scan.grid.spacing_mm.round(4)) < UNSURE
-    nodule = replace(nodule, cut_by_edge=nodule.cut_by_edge or finding.outline.reaches_limit, unsure=unsure)
-    if settings.volume_interval and nodule.volume_mm3:
-        low_mm3, high_mm3 = volume_interval_mm3(nodule.volume_mm3, settings.volume_interval)
-        nodule = replace(nodule, volume_low_mm3=low_mm3, volume_high_mm3=high_mm3)
-    return replace(nodule, probability=None if finding.probability is None else float(finding.probability))
 
 
 def _load_models(
@@ -161,11 +126,6 @@ def _load(bundle: Bundle, kind: str, device: str | None) -> Model:
     if device is not None and bundle.device != kind_of_device(device):
         raise InputError(f"A loaded model stays where it was loaded. Give device={device!r} to load_model instead.")
     return bundle
-
-
-def _describe(models: dict[str, Model]) -> dict[str, dict[str, Any]]:
-    keys = ("name", "version", "weights_sha256", "settings", "figures", "device")
-    return {role: {key: getattr(model, key) for key in keys} for role, model in models.items()}
 
 
 def _points_by_scan(points: ArrayLike | Path | str, sources: Sequence[ScanSource]) -> dict[str, list[Point]]:

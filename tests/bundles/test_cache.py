@@ -17,7 +17,7 @@ from monai_lung.engines.training_run import shared_cache
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
 from monai_lung.nodules.find import FindSettings
-from monai_lung.nodules.slabs_training import PatchSampler
+from monai_lung.samples.finder.sampler import PatchSampler
 from monai_lung.transforms import CutNodulesd, LoadImageAsHUd, RandNoduleViewd
 from tests.bundle_runs import ball, train, write_item
 

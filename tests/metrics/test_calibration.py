@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from monai_lung.metrics.calibration import Trial, choose_threshold, lowest_threshold
-from monai_lung.nodules.volume_interval import fit_ratios, volume_interval_mm3
+from monai_lung.nodules.measure.volume_interval import fit_ratios, volume_interval_mm3
 
 
 def volumes(rng, count):

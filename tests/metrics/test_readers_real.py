@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from monai_lung.metrics.overlap import reader_scores
+from monai_lung.scoring.overlap import reader_scores
 
 
 @pytest.mark.real_data

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from monai_lung.ct.grid import Grid
+from monai_lung.ct.interpolation import sample
 from monai_lung.ct.scan import Scan
-from monai_lung.metrics.overlap import dice
 from monai_lung.nodules.find import FindSettings, find_candidates
-from monai_lung.nodules.interpolation import sample
-from monai_lung.nodules.peaks import peaks
-from monai_lung.nodules.slabs import resample_planes
+from monai_lung.nodules.find.peaks import peaks
+from monai_lung.nodules.find.slabs import resample_planes
+from monai_lung.scoring.overlap import dice
 from tests.bundle_runs import ball
 
 

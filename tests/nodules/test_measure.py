@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from monai_lung.ct.boxes import bounding_box
 from monai_lung.ct.grid import Grid
+from monai_lung.ct.lungs.thinned import CoarseLungs
 from monai_lung.ct.scan import Scan
-from monai_lung.nodules.labels import box_of
 from monai_lung.nodules.measure import measure_nodule
-from monai_lung.nodules.side import CoarseLungs
 from tests.threshold_models import LEFT_MM, RIGHT_MM, chest_scan, crop_scan
 
 SPACINGS_MM = [(0.6, 0.6, 0.6), (1.25, 0.55, 0.8), (2.5, 0.7, 0.7)]
@@ -14,7 +14,7 @@ SPACINGS_MM = [(0.6, 0.6, 0.6), (1.25, 0.55, 0.8), (2.5, 0.7, 0.7)]
 
 def measured(mask, grid, hu=None):
     scan = Scan.from_stored(np.zeros(mask.shape) if hu is None else hu, grid)
-    box = box_of(scan.to_axial(mask))
+    box = bounding_box(scan.to_axial(mask))
     return measure_nodule(scan, 1, box, scan.to_axial(mask)[box])
 
 

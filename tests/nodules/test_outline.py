@@ -7,14 +7,14 @@ import pytest
 from scipy import ndimage
 
 from monai_lung.ct.grid import Grid
+from monai_lung.ct.interpolation import sample
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
-from monai_lung.metrics.overlap import dice
-from monai_lung.nodules.interpolation import sample
 from monai_lung.nodules.labels import inner_point, split_nodules
-from monai_lung.nodules.outline import Outline, OutlineSettings, outline_nodule
-from monai_lung.nodules.pipeline import outline_points
-from monai_lung.nodules.views import shown_slices
+from monai_lung.nodules.outline import OutlineSettings, outline_points
+from monai_lung.nodules.outline.passes import Outline, outline_nodule
+from monai_lung.nodules.outline.views import shown_slices
+from monai_lung.scoring.overlap import dice
 from tests.bundle_runs import ball
 
 SETTINGS = OutlineSettings()
@@ -58,7 +58,7 @@ def outlined_by_script(monkeypatch, tissue, point, answer_for):
         mask, probability = answer_for(field_mm)
         return Outline(tuple(slice(0, size) for size in hu.shape), mask, mask * probability)
 
-    monkeypatch.setattr("monai_lung.nodules.outline._outline_once", one_pass)
+    monkeypatch.setattr("monai_lung.nodules.outline.passes._outline_once", one_pass)
     return outlined(scan_of(tissue, WIDE_GRID), WIDE_GRID.to_mm(point))
 
 
@@ -91,7 +91,7 @@ def test_a_later_start_must_earn_its_place(monkeypatch, first, later, replaced):
         mask = ball(point, radius_mm, GRID)
         return Outline(tuple(slice(0, size) for size in hu.shape), mask, mask * probability)
 
-    monkeypatch.setattr("monai_lung.nodules.outline._settled", settled)
+    monkeypatch.setattr("monai_lung.nodules.outline.passes._settled", settled)
     mask = outlined(scan_of(ball((20, 40, 50), 4, GRID)), GRID.to_mm((20, 40, 50)))
     assert np.array_equal(mask, ball((20, 40, 50), (later if replaced else first)[0], GRID))
 
@@ -163,7 +163,7 @@ def test_every_point_keeps_its_place_and_says_what_became_of_it():
     first, second = ball((10, 30, 30), 5, GRID), ball((28, 60, 80), 4, GRID)
     points = GRID.to_mm([(10, 30, 30), (20, 70, 20), (11, 32, 31), (28, 60, 80)])
     outlines = outline_points(scan_of(first | second), points, bright, SETTINGS)
-    statuses = [finding.status for finding in outlines.findings]
+    statuses = [nodule.status for nodule in outlines.nodules]
     assert statuses == ["ok", "nothing at this point", "same nodule as label 1", "ok"]
     assert np.unique(outlines.labels).tolist() == [0, 1, 4]
     assert dice(outlines.labels == 4, second) > 0.95

@@ -10,10 +10,10 @@ from monai.bundle import ConfigParser
 
 from monai_lung.cli import main
 from monai_lung.errors import InputError
-from monai_lung.workflows import compare_jobs
 from monai_lung.workflows.compare import compare, count_parameters
-from monai_lung.workflows.compare_scores import main_scores
-from monai_lung.workflows.compare_variants import read_variants
+from monai_lung.workflows.compare import jobs as compare_jobs
+from monai_lung.workflows.compare.scores import main_scores
+from monai_lung.workflows.compare.variants import read_variants
 from tests.bundle_runs import write_dataset
 
 VARIANTS = sorted((Path(__file__).parents[2] / "benchmarks" / "variants").glob("*.json"))

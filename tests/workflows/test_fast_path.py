@@ -13,7 +13,7 @@ from monai_lung.bundle_folder import BundleFolder, export_stamp
 from monai_lung.cli import main
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
-from monai_lung.metrics.overlap import dice
+from monai_lung.scoring.overlap import dice
 from monai_lung.workflows.devices import in_mixed_precision, torch_device
 from monai_lung.workflows.models import FINDER, OUTLINER, load_model, shipped_bundle
 from tests.bundle_runs import run
@@ -139,7 +139,7 @@ def test_the_command_finds_and_outlines_what_torch_and_the_bundles_do(real_data,
     run(shipped_bundle(FINDER), ["inference"], dataset_dir=ct, output_dir=tmp_path / "finder")
     candidates = rows_of(tmp_path / "finder" / scan_id / "candidates.csv")
     table = np.array([[row[key] for key in ("coordX", "coordY", "coordZ", "probability")] for row in candidates], float)
-    found = [(*finding.point_mm, finding.probability) for finding in reference.outlines.findings]
+    found = [(*each.point_mm, each.probability) for each in reference.candidates if each.probability in probabilities]
     # The bundle also lists the candidates that turn out to be one nodule twice, or to have no outline.
     same = table[[np.abs(table - each).max(axis=1).argmin() for each in found]]
     np.testing.assert_allclose(same, found, rtol=0, atol=1e-3)

@@ -13,10 +13,10 @@ from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.data.datalist import Datalist
 from monai_lung.data.splits import patient_hash
 from monai_lung.errors import InputError
-from monai_lung.workflows import compare_jobs
+from monai_lung.workflows.compare import jobs as compare_jobs
 from monai_lung.workflows.finetune import finetune
-from monai_lung.workflows.finetune_folds import deal_patients
-from monai_lung.workflows.finetune_report import describe, paired_figures
+from monai_lung.workflows.finetune.folds import deal_patients
+from monai_lung.workflows.finetune.report import describe, paired_figures
 from monai_lung.workflows.models import OUTLINER, load_model
 from tests.bundle_runs import ball, edited_json, train, write_dataset, write_item
 

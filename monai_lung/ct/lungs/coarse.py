@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from monai_lung.ct.boxes import bounding_box
 from monai_lung.ct.grid import Grid
-from monai_lung.ct.lungs.morphology import VOXEL, bounding_box, dilate, erode
+from monai_lung.ct.lungs.morphology import VOXEL, dilate, erode
 from monai_lung.ct.parallel import map_on_threads
 from monai_lung.ct.scan import Scan
 

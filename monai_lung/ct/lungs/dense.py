@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
+from monai_lung.ct.boxes import bounding_box
 from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU, BONE_ABOVE_HU, Coarse
-from monai_lung.ct.lungs.morphology import VOXEL, bounding_box, close, count_labels, dilate, erode
+from monai_lung.ct.lungs.morphology import VOXEL, close, count_labels, dilate, erode
 
 VESSEL_BALL_MM = 6.0
 # A large ball spans a large nodule, but merges a small one with any groove beside it, so a small ball goes first.

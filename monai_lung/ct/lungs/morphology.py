@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from monai_lung.ct.grid import Box
-
 VOXEL = np.ones(3)  # the spacing to give for a radius in voxels
 _BEYOND = 127  # squared distances are scaled to stay below this, so that two of them add up within a byte
 
@@ -37,12 +35,6 @@ def close(mask: np.ndarray, radius_mm: float, spacing_mm: np.ndarray) -> np.ndar
     margins[0] *= ~mask[[0, -1]].any(axis=(1, 2))
     inner = tuple(slice(before, before + size) for (before, _), size in zip(margins, mask.shape, strict=True))
     return erode(dilate(np.pad(mask, margins), radius_mm, spacing_mm), radius_mm, spacing_mm)[inner]
-
-
-def bounding_box(mask: np.ndarray, margin: int = 0) -> Box:
-    plane = np.asarray(mask.any(axis=0))
-    spans = [np.flatnonzero(hit) for hit in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
-    return tuple(slice(max(span[0] - margin, 0), span[-1] + 1 + margin) for span in spans)
 
 
 def darkest_neighbour(hu: np.ndarray) -> np.ndarray:

@@ -3,9 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+from monai_lung.ct.boxes import bounding_box
 from monai_lung.ct.lungs.aerated import FLOOD_LEVELS_HU, SMALLEST_CORE_ML, Air
 from monai_lung.ct.lungs.coarse import BONE_ABOVE_HU, Coarse
-from monai_lung.ct.lungs.morphology import VOXEL, bounding_box, erode, flood, numbered_parts
+from monai_lung.ct.lungs.morphology import VOXEL, erode, flood, numbered_parts
 
 RIGHT, LEFT = 1, 2
 

@@ -1,0 +1,50 @@
+"""The nodules that a datalist item labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from monai_lung.ct.boxes import bounding_box
+from monai_lung.ct.grid import Box
+from monai_lung.nodules.labels import split_nodules
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """One labelled nodule: `mask` within `box` of the axial label, and what the datalist says about it."""
+
+    label: int
+    box: Box
+    mask: np.ndarray
+    facts: Mapping[str, Any]
+
+    def on(self, shape: tuple[int, ...]) -> np.ndarray:
+        whole = np.zeros(shape, bool)
+        whole[self.box] = self.mask
+        return whole
+
+
+def references_in(label: np.ndarray, item: Mapping[str, Any]) -> list[Reference]:
+    if "nodules" in item:
+        facts = {int(nodule["label"]): nodule for nodule in item["nodules"]}
+        return [
+            _reference(int(value), label == value, facts.get(int(value), {})) for value in np.unique(label[label > 0])
+        ]
+    parts = split_nodules(label)
+    if len(parts) == 1 or "readers" in item:  # the item describes one nodule, whose consensus can have several parts
+        return [
+            _reference(1, label > 0, {key: item[key] for key in ("readers", "diameter_mm", "texture") if key in item})
+        ]
+    return [Reference(value, box, mask, {}) for value, box, mask in parts]
+
+
+def _reference(value: int, mask: np.ndarray, facts: Mapping[str, Any]) -> Reference:
+    box = bounding_box(mask)
+    return Reference(value, box, mask[box].copy(), facts)
+
+
+def all_nodules_labelled(item: Mapping[str, Any]) -> bool:
+    """Whether what a datalist item leaves unmarked is known to hold no nodule."""
+    return item.get("all_nodules_labelled", "other_nodules" in item) is True

@@ -1,0 +1,1 @@
+"""The output folder: findings, decisions, and which files are ours."""

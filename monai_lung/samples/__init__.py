@@ -1,0 +1,1 @@
+"""Random training samples for each network, in NumPy."""

@@ -1,0 +1,1 @@
+"""The finder's training patches."""

@@ -1,0 +1,135 @@
+"""Random patches for training the finding network: nodules, pasted nodules, lung, and the network's own mistakes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from monai_lung.errors import InputError
+from monai_lung.nodules.find import near_lung, search
+from monai_lung.nodules.find.peaks import peaks
+from monai_lung.nodules.find.slabs import FindSettings
+from monai_lung.nodules.model import Predict
+from monai_lung.samples.finder.patches import Frames
+from monai_lung.samples.finder.volumes import FinderVolume
+from monai_lung.samples.scanners import Look
+
+FAINTEST_MISTAKE = 0.2
+MINED_DEPTH_MM = 60.0
+
+NODULE_SHARE = 0.2
+PASTED_SHARE = 0.14
+MISTAKE_SHARE = 0.4
+SCAN_SHARE = 0.5  # of backgrounds, where there are both whole scans and crops
+CUT_SHORT_SHARE = 0.1
+
+Place = tuple[FinderVolume, np.ndarray]
+
+
+class PatchSampler:
+    """Draws patches and their weights. Whole scans and crops pass through the same interpolation and noise.
+
+    `volume(number)` gives each of `count` volumes. None is kept, so that they can stay on disk.
+    """
+
+    def __init__(
+        self, volume: Callable[[int], FinderVolume], count: int, settings: FindSettings, patch_px: int
+    ) -> None:
+        self.volume, self.settings, self.patch_px = volume, settings, patch_px
+        self.nodules: list[tuple[int, np.ndarray]] = []
+        self.scans: list[int] = []
+        self.crops: list[int] = []
+        heights_mm = []
+        for number in range(count):
+            each = volume(number)
+            self.nodules += [(number, centres.copy()) for centres in each.nodules]
+            if len(each.places) and each.lungs is None:
+                self.crops.append(number)
+                heights_mm.append(len(each.slabs) * each.spacing_mm[0])
+            elif len(each.places):
+                self.scans.append(number)
+        if not self.nodules or not (self.scans or self.crops):
+            raise InputError(
+                "The finder needs nodules, and lung that is known to hold none. If every nodule in the images is "
+                'labelled, prepare the data set saying so, or give its items "all_nodules_labelled": true.'
+            )
+        self.crop_odds = np.cumsum(np.minimum(heights_mm, 20) ** 2)  # tall crops have real neighbours
+        self.mistakes: list[tuple[list[tuple[int, np.ndarray]], np.ndarray]] = []
+
+    def mine(self, predict: Predict, rng: np.random.Generator, area_mm2: float) -> None:
+        """Search about `area_mm2` of slices, and keep where the network sees a nodule in known background."""
+        self.mistakes = []
+        groups = [group for group in (self.scans, self.crops) if len(group)]
+        for group in groups:
+            places, scores, searched_mm2 = [], [], 0.0
+            for number in rng.permutation(group).tolist():
+                volume = self.volume(number)
+                # A stretch of each scan, so that one round sees several.
+                depth = round(MINED_DEPTH_MM / volume.spacing_mm[0])
+                start = int(np.clip(rng.integers(len(volume.slabs)) - depth // 2, 0, max(len(volume.slabs) - depth, 0)))
+                part = slice(start, start + depth)
+                lungs = None if volume.lungs is None else volume.lungs[part]
+                probability, steps = search(
+                    volume.slabs[part],
+                    volume.spacing_mm,
+                    lungs,
+                    _through(Look.random(rng), predict, rng),
+                    self.settings,
+                )
+                for peak in peaks(probability, steps * volume.spacing_mm, FAINTEST_MISTAKE):
+                    voxel = (peak.centre * steps).round().astype(int) + np.array([start, 0, 0])
+                    searched = volume.lungs is None or near_lung(volume.lungs, voxel, volume.spacing_mm)
+                    if searched and volume.weights[1][tuple(voxel)]:
+                        places.append((number, voxel))
+                        scores.append(peak.probability)
+                searched_mm2 += np.count_nonzero(probability) * self.settings.pixel_mm**2
+                if searched_mm2 > area_mm2 / len(groups):
+                    break
+            if places:
+                self.mistakes.append((places, np.cumsum(np.array(scores) ** 3)))
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        kinds = rng.random(count)
+        shifts_mm = rng.uniform(-0.55, 0.55, (count, 2)) * self.patch_px * self.settings.pixel_mm / 2
+        places = [self._place(kind, rng) for kind in kinds.tolist()]
+        patches, weights = Frames(places, shifts_mm, self.settings, self.patch_px, rng).cut()
+
+        pasted = np.flatnonzero((kinds >= NODULE_SHARE) & (kinds < NODULE_SHARE + PASTED_SHARE))
+        if len(pasted):
+            nodules, backgrounds = [self._nodule(rng) for _ in pasted], (patches[pasted], weights[pasted])
+            Frames(nodules, shifts_mm[pasted], self.settings, self.patch_px, rng).paste_into(*backgrounds)
+            patches[pasted], weights[pasted] = backgrounds
+        # Some are cut short, so that missing neighbours are no sign of a nodule.
+        for number in np.flatnonzero(rng.random(count) < CUT_SHORT_SHARE):
+            for side in (1, 2):
+                patches[number, side + 2 * rng.integers(patches.shape[1] // 2 + 1) :: 2] = 0
+        return Look.random(rng, count)(patches, rng), weights
+
+    def _place(self, kind: float, rng: np.random.Generator) -> Place:
+        if kind < NODULE_SHARE:
+            return self._nodule(rng)
+        if kind > 1 - MISTAKE_SHARE and self.mistakes:
+            places, odds = _any_of(self.mistakes, rng)
+            number, voxel = places[_pick(odds, rng)]
+            return self.volume(number), voxel
+        if self.scans and (not self.crops or rng.random() < SCAN_SHARE):
+            volume = self.volume(_any_of(self.scans, rng))
+        else:
+            volume = self.volume(self.crops[_pick(self.crop_odds, rng)])
+        return volume, _any_of(volume.places, rng)
+
+    def _nodule(self, rng: np.random.Generator) -> Place:
+        number, centres = _any_of(self.nodules, rng)
+        return self.volume(number), _any_of(centres, rng)
+
+
+def _through(look: Look, predict: Predict, rng: np.random.Generator) -> Predict:
+    return lambda slabs: predict(look(slabs, rng))
+
+
+def _any_of(choices: Any, rng: np.random.Generator) -> Any:
+    return choices[int(rng.random() * len(choices))]
+
+
+def _pick(cumulative_odds: np.ndarray, rng: np.random.Generator) -> int:
+    return int(cumulative_odds.searchsorted(rng.random() * cumulative_odds[-1]))

@@ -1,0 +1,1 @@
+"""The outliner's training views."""

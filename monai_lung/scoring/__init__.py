@@ -1,0 +1,1 @@
+"""Overlap, FROC and their intervals, in NumPy."""

@@ -1,0 +1,127 @@
+"""Turn a finished training run into a bundle for others: a folder and a zip that hold nothing private."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from importlib.metadata import version as installed_version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from monai_lung import __version__
+from monai_lung.bundle_folder import BundleFolder, model_identity, write_json
+from monai_lung.engines.export import export_onnx
+from monai_lung.engines.weights import load_tensors
+from monai_lung.errors import InputError
+from monai_lung.files import sha256_of
+from monai_lung.workflows.models import FINDER, OUTLINER, shipped_bundle
+from monai_lung.workflows.share.card import data_licence, model_card
+from monai_lung.workflows.share.privacy import public_configs, public_patients
+from monai_lung.workflows.share.registry import register_bundle
+
+NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,79}")  # MONAI's download cuts a name at its first dot
+VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+([-+][A-Za-z0-9.+-]+)?")
+OTHER_TASKS_IN_MONAI_LABEL = re.compile("detection|classification|deepedit|deepgrow", re.IGNORECASE)
+NOT_STATED = "Not stated"
+
+
+@dataclass(frozen=True)
+class Shared:
+    folder: Path
+    archive: Path
+    figures: list[dict[str, Any]]  # empty if the weights are unmeasured
+    model_uri: str | None = None  # in MLflow's registry
+
+
+def share(
+    run: Path | str,
+    output: Path | str,
+    *,
+    name: str | None = None,
+    version: str | None = None,
+    authors: str = NOT_STATED,
+    data_source: str = NOT_STATED,
+    register: bool = False,
+    tracking_uri: str | None = None,
+) -> Shared:
+    """Write `output`/`name` and `output`/`name`.zip, or nothing. The name and version are the run's by default."""
+    if tracking_uri and not register:
+        raise InputError("--tracking-uri has no effect without --register.")
+    source, output = BundleFolder(Path(run)), Path(output)
+    checkpoint = _finished_checkpoint(source)
+    shipped, own = BundleFolder(shipped_bundle(source.kind)), source.config("metadata")
+    name, version = own["name"] if name is None else name, own["version"] if version is None else version
+    _check_name_and_version(name, version, source.kind)
+    folder, archive = output / name, output / f"{name}.zip"
+    for path in (folder, archive):
+        if path.exists():
+            raise InputError(f"{path} exists already. Give another --output or --name.")
+
+    configs = public_configs(source, shipped)
+    record = public_patients(source)
+    evaluation = source.read_record().get("evaluation", {})
+    if evaluation.get("model") == model_identity(sha256_of(source.existing_weights()), configs["inference"]):
+        record["evaluation"] = evaluation
+    figures = record.get("evaluation", {}).get("figures", [])
+    configs["metadata"] = _metadata(shipped, configs["inference"]["network_def"]) | {
+        "name": name,
+        "kind": source.kind,
+        "version": version,
+        "changelog": {version: "Trained with configs/train.json"},
+        "authors": authors,
+        "data_source": data_source,
+        "eval_metrics": {figure["name"]: figure["value"] for figure in figures},
+    }
+
+    output.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=output) as staging:
+        bundle = BundleFolder(Path(staging) / name)
+        for config_name, config in configs.items():
+            write_json(bundle.configs / f"{config_name}.json", config)
+        bundle.write_record(record)
+        for file in ("LICENSE", "configs/logging.conf"):
+            shutil.copyfile(shipped.root / file, bundle.root / file)
+        shutil.copyfile(source.weights, bundle.weights)
+        export_onnx(bundle, bundle.export)  # anew, because other exporters write source paths into the file
+        (bundle.root / "docs").mkdir()
+        (bundle.root / "docs/README.md").write_text(model_card(bundle, checkpoint), encoding="utf-8")
+        (bundle.root / "docs/data_license.txt").write_text(data_licence(bundle), encoding="utf-8")
+        zipped = Path(shutil.make_archive(str(bundle.root), "zip", staging, name))
+        model_uri = register_bundle(bundle, source.root, tracking_uri) if register else None
+        bundle.root.rename(folder)
+        zipped.rename(archive)
+    return Shared(folder, archive, figures, model_uri)
+
+
+def _finished_checkpoint(run: BundleFolder) -> dict[str, Any]:
+    if not run.checkpoint.is_file():
+        tuned = BundleFolder(run.root / "bundle")
+        advice = f" Did you mean {tuned.root}?" if tuned.checkpoint.is_file() else ""
+        raise InputError(f"{run.root} is not a training run's output folder: it has no checkpoint.pt.{advice}")
+    checkpoint = load_tensors(run.checkpoint)
+    if not checkpoint.get("progress", {}).get("finished"):
+        raise InputError(f"The run in {run.root} has not finished. Wait for it, or repeat its command to resume it.")
+    if run.kind not in (OUTLINER, FINDER):
+        raise InputError(f'{run.configs / "metadata.json"} needs "kind": "{OUTLINER}" or "kind": "{FINDER}".')
+    return checkpoint
+
+
+def _check_name_and_version(name: str, version: str, kind: str) -> None:
+    if not NAME.fullmatch(name):
+        raise InputError(f"--name takes up to 80 ASCII letters, digits, _ and -, a letter first, not {name!r}.")
+    if kind == FINDER and (word := OTHER_TASKS_IN_MONAI_LABEL.search(name)):
+        raise InputError(f"MONAI Label takes a bundle with {word[0]!r} in its name for another task. Change --name.")
+    if not VERSION.fullmatch(version):
+        raise InputError(f"--version takes three numbers, such as 1.0.0, not {version!r}.")
+
+
+def _metadata(shipped: BundleFolder, network_def: dict[str, Any]) -> dict[str, Any]:
+    """The shipped bundle's, brought up to this network and these libraries. The run's own may hold anything."""
+    metadata = shipped.config("metadata")
+    image = metadata["network_data_format"]["inputs"]["image"]
+    if (channels := network_def.get("in_channels", image["num_channels"])) != image["num_channels"]:
+        image |= {"num_channels": channels, "channel_def": {str(place): "a slice" for place in range(channels)}}
+    for key, package in (("monai", "monai"), ("pytorch", "torch"), ("numpy", "numpy")):
+        metadata[f"{key}_version"] = installed_version(package).partition("+")[0]
+    metadata["required_packages_version"]["monai_lung"] = __version__
+    return metadata

@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from monai_lung.ct.boxes import bounding_box
+from monai_lung.ct.grid import Grid
+from monai_lung.errors import InputError
+from monai_lung.nodules.find.slabs import FindSettings
+from monai_lung.nodules.outline.views import OutlineSettings, view_offsets_mm
+from monai_lung.samples.finder.sampler import PatchSampler
+from monai_lung.samples.finder.volumes import prepare_volume
+from monai_lung.samples.outliner.cavities import with_cavities
+from monai_lung.samples.outliner.chests import cut_chest, random_chest_view
+from monai_lung.samples.outliner.nodules import cut_nodule, random_view
+from monai_lung.samples.scanners import Look
+from tests.bundle_runs import ball
+
+GRID = Grid.axial((9, 100, 120), (2.0, 0.9, 0.7))
+NODULE = ball((4, 45, 70), 5, GRID)
+BOX = bounding_box(NODULE)
+HU = np.where(NODULE, 50, -850).astype(np.int16)
+
+
+def test_a_views_target_covers_what_is_bright_in_it():
+    nodule, rng = cut_nodule(HU, GRID.spacing_mm, BOX, NODULE[BOX], NODULE, None), np.random.default_rng(0)
+    views, targets = map(np.stack, zip(*(random_view(nodule, OutlineSettings(), rng) for _ in range(300)), strict=True))
+    assert views.shape == (300, 4, 40, 40)
+    assert (views[:, :1][targets > 0.9] > 0.45).mean() > 0.99
+    assert (views[:, :1][targets < 0.1] < 0.45).mean() > 0.995
+    assert 0.2 < (targets.max(axis=(1, 2, 3)) == 0).mean() < 0.7
+
+
+def test_a_crop_that_ends_with_its_nodule_still_yields_views_past_the_end():
+    mask = NODULE[BOX[0]]
+    nodule = cut_nodule(HU[BOX[0]], GRID.spacing_mm, bounding_box(mask), NODULE[BOX], mask, None)
+    rng = np.random.default_rng(0)
+    drawn = [random_view(nodule, OutlineSettings(), rng) for _ in range(300)]
+    assert sum(not target.any() and view[2].max() > 0.6 for view, target in drawn) > 10
+
+
+def test_single_outlines_soften_the_target():
+    votes = (NODULE.astype(np.float32) + ball((4, 45, 70), 7, GRID) + ball((4, 15, 20), 3, GRID)) / 2
+    nodule = cut_nodule(HU, GRID.spacing_mm, BOX, NODULE[BOX], NODULE, votes)
+    assert np.unique(nodule.target).tolist() == [0, 64, 255]
+    assert not nodule.target[:, :25].any()  # another nodule's outline
+
+
+def test_cavities_leave_a_wall_and_the_surroundings():
+    inside = np.linalg.norm(offsets_mm := view_offsets_mm(40, 60), axis=0) < np.array([[[15]], [[17]], [[20]]])
+    hu, rng = np.where(inside, 50.0, -700), np.random.default_rng(0)
+    wall = inside & ~ndimage.minimum_filter(inside, (1, 3, 3))
+    for _ in range(30):
+        hollow = with_cavities(hu, inside, offsets_mm, np.array([4.0, 2.0, 0.0]), 40, rng)
+        assert hollow[inside].min() < -400 < np.median(hollow[wall])
+        assert np.abs(hollow - hu)[~inside].max() < 30
+
+
+@pytest.fixture(scope="module")
+def chest():
+    """Two lungs at -850 HU in a body at 200 HU, which is denser than any made-up mass. One holds a nodule."""
+    grid = Grid.axial((50, 150, 200), (3.0, 1.5, 1.5))
+    lungs = ball((25, 75, 55), 60, grid) + 2 * ball((25, 75, 145), 60, grid)
+    nodule = ball((25, 75, 55), 8, grid)
+    return cut_chest(np.where((lungs > 0) & ~nodule, -850, 200).astype(np.int16), grid.spacing_mm, lungs, nodule)
+
+
+def test_a_chests_places_keep_clear_of_its_nodules(chest):
+    nodule = np.argwhere((chest.lungs > 0) & (chest.hu > 0)).mean(axis=0)
+    for places, in_lung in ((chest.places_in_lung, True), (chest.places_in_tissue, False)):
+        assert len(places) > 100 and ((chest.lungs[tuple(places.T)] > 0) == in_lung).all()
+        assert np.linalg.norm((places - nodule) * chest.spacing_mm, axis=1).min() > 18
+
+
+def test_a_made_up_mass_is_labelled_where_it_was_laid_and_never_in_the_wall(chest):
+    nodule, rng = cut_nodule(HU, GRID.spacing_mm, BOX, NODULE[BOX], NODULE, None), np.random.default_rng(0)
+    drawn = [random_chest_view(chest, nodule, OutlineSettings(), rng) for _ in range(300)]
+    views, targets = map(np.stack, zip(*drawn, strict=True))
+    assert views.dtype == targets.dtype == np.float32
+    assert 0.3 < (targets.max(axis=(1, 2, 3)) == 0).mean() < 0.7
+    assert (views[:, :1][targets > 0] > 0.3).mean() > 0.9  # the rest are cavities
+    marked_share = targets.mean(axis=(1, 2, 3))
+    assert (marked_share > 0.5).any()  # a mass that fills the view
+    # Each view's wall has one brightness, its highest.
+    is_wall = views[:, :1] > np.maximum(views[:, :1].max(axis=(1, 2, 3), keepdims=True) - 0.005, 0.83)
+    assert is_wall.mean() > 0.05 and targets[is_wall].mean() < 0.01
+
+
+def patch_sampler(hu=HU, marked=NODULE, all_labelled=True):
+    volume = prepare_volume(hu, GRID.spacing_mm, [(BOX, NODULE[BOX])], marked, all_labelled, None, FindSettings())
+    return PatchSampler(lambda number: volume, 1, FindSettings(), 32)
+
+
+def test_a_look_sharpens_each_image_by_its_own_amount_and_keeps_missing_planes_black():
+    images = np.random.default_rng(0).uniform(0.4, 0.6, (2, 3, 7, 9)).astype(np.float32)
+    images[1, 2] = 0
+    sharpening = np.array([1.5, -0.4], np.float32).reshape(2, 1, 1, 1)
+    blurred = ndimage.correlate(images, np.outer((1, 2, 1), (1, 2, 1))[None, None] / 16, mode="nearest")
+    sharp = images + sharpening * (images - blurred)
+    expected = 1.1 * (sharp - 0.05 * (1 - sharp / 0.74)) * (images > 0)
+    look = Look(sharpening, *np.array([0.05, 1.1, 0], np.float32).reshape(3, 1))
+    np.testing.assert_allclose(look(images, np.random.default_rng(0)), expected, atol=1e-5)
+
+
+def test_patches_weigh_the_nodule_as_nodule_and_another_as_nothing():
+    other = ball((4, 60, 50), 4, GRID)
+    patches, weights = patch_sampler(HU + 900 * other, NODULE | other).draw(300, np.random.default_rng(0))
+    assert patches.shape == (300, 5, 32, 32) and patches.dtype == weights.dtype == np.float32
+    assert (weights[:, 0].max(axis=(1, 2)) > 0.3).mean() > 0.3  # the real and the pasted nodules
+    assert (patches[:, 0][weights[:, 0] > 0.3] > 0.4).mean() > 0.99
+    assert patches[:, 0][weights[:, 1] > 0.9].max() < 0.4
+
+
+def test_mining_dwells_on_the_false_alarm():
+    vessel = ball((4, 80, 20), 2, GRID)
+    sampler, rng = patch_sampler(HU + 900 * vessel), np.random.default_rng(0)
+    sampler.mine(lambda slabs: slabs[:, 0], rng, 1e6)
+    [(places, _)] = sampler.mistakes
+    assert [bool(vessel[tuple(voxel)]) for _, voxel in places] == [True]
+
+
+def test_unlabelled_lung_is_not_taken_for_background():
+    with pytest.raises(InputError, match="all_nodules_labelled"):
+        patch_sampler(all_labelled=False)
