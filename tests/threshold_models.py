@@ -89,5 +89,5 @@ if __name__ == "__main__":
 
     from monai_lung.cli import main
 
-    importlib.import_module("monai_lung.workflows.segment").load_model = load_stand_in
+    importlib.import_module("monai_lung.workflows.loading").load_model = load_stand_in
     sys.exit(main())

@@ -3,9 +3,10 @@
 from monai_lung.engines.batches import TrainingInferer, batch_of_one, has_fast_bfloat16, volume_batch
 from monai_lung.engines.config import check_config, run_configs
 from monai_lung.engines.ranks import device_of_rank, join_ranks
-from monai_lung.engines.scans import CheckPointsd, FindLungsd, UsableScans, scan_items
+from monai_lung.engines.scans import UsableScans, scan_items
 from monai_lung.engines.training_run import TrainingRun
 from monai_lung.engines.weights import trained_network
+from monai_lung.transforms import CheckPointsd, FindLungsd  # the configs stored with 0.2.0's runs name them here
 
 __all__ = [
     "CheckPointsd",

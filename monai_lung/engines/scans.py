@@ -1,20 +1,17 @@
 """Feeding a folder of scans to inference, so that one bad scan does not stop the others."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from monai.data import Dataset, list_data_collate
-from monai.transforms import Transform
 
 from monai_lung.ct.points import points_for
 from monai_lung.ct.reading import find_scans
 from monai_lung.engines.config import input_error_in
 from monai_lung.errors import InputError
-from monai_lung.nodules.find import WIDEST_CROP_MM, lungs_to_search
-from monai_lung.transforms.conversion import from_axial, to_scan
 
 logger = logging.getLogger(__name__)
 
@@ -34,33 +31,6 @@ def scan_items(dataset_dir: str | None, points: str | None = None) -> list[dict[
         else:
             logger.warning(f"{points} has no point for {source.path}; passed over.")
     return items
-
-
-class CheckPointsd(Transform):
-    """Refuse points outside the scan, and an image without points that is too wide to be a crop about one nodule."""
-
-    def __init__(self, widest_crop_mm: float = WIDEST_CROP_MM) -> None:
-        self.widest_crop_mm = widest_crop_mm
-
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scan = to_scan(data["image"])
-        for point in data.get("points", ()):
-            scan.voxel_at(point)
-        width_mm = (scan.grid.spacing_mm * scan.grid.shape).max()
-        if "points" not in data and width_mm > self.widest_crop_mm:
-            raise InputError(
-                f"{scan.info.path} spans {width_mm:.0f} mm. Only a crop of up to {self.widest_crop_mm:g} mm is "
-                "outlined from its centre; give --points."
-            )
-        return dict(data)
-
-
-class FindLungsd(Transform):
-    """Add "lungs" to all but a crop. A scan without lungs thus fails here, where the other scans go on."""
-
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        lungs = lungs_to_search(to_scan(data["image"]))
-        return dict(data) if lungs is None else {**data, "lungs": from_axial(lungs, data["image"])}
 
 
 class UsableScans:

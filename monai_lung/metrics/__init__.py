@@ -3,8 +3,7 @@
 from monai_lung.metrics.calibration import FinderCalibrator, OutlinerCalibrator
 from monai_lung.metrics.finder import FinderPrecision, FinderScores
 from monai_lung.metrics.nodules import NoduleDice, NoduleScores
-from monai_lung.metrics.references import PickPointsd
-from monai_lung.metrics.targets import FinderTargetsd, OffCentred
+from monai_lung.transforms import FinderTargetsd, OffCentred, PickPointsd  # 0.2.0's stored configs name them here
 
 __all__ = [
     "FinderCalibrator",

@@ -12,7 +12,6 @@ from monai.data import Dataset
 from monai_lung.data.references import all_nodules_labelled
 from monai_lung.data.splits import patient_hash
 from monai_lung.errors import InputError
-from monai_lung.metrics.references import reader_volumes_mm3, readers_in
 from monai_lung.nodules.find import AERATED_HU, FindSettings, candidate_rows, find_candidates, lungs_to_search
 from monai_lung.nodules.measure.volume_interval import fit_ratios
 from monai_lung.nodules.model import Predict
@@ -21,6 +20,7 @@ from monai_lung.scoring.bootstrap import estimate
 from monai_lung.scoring.froc import score_image
 from monai_lung.scoring.overlap import dice
 from monai_lung.transforms.conversion import to_scan
+from monai_lung.transforms.points import reader_volumes_mm3, readers_in
 
 logger = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ from monai_lung.ct.boxes import bounding_box, box_around, corner_of
 from monai_lung.ct.grid import Box
 from monai_lung.data.references import Reference
 from monai_lung.engines.ranks import of_all_items
-from monai_lung.metrics.references import reader_volumes_mm3, readers_in
 from monai_lung.nodules.measure.volume_interval import volume_interval_mm3
 from monai_lung.scoring.overlap import auc, dice, hd95_mm, overlap_scores, reader_scores
 from monai_lung.scoring.summary import summarise
 from monai_lung.transforms.conversion import to_axial, to_scan
+from monai_lung.transforms.points import reader_volumes_mm3, readers_in
 
 WINDOW_PX = 128  # the side of the paper's patches
 HEADLINES = {

@@ -1,7 +1,7 @@
 """The stages from a scan to its measured nodules. Only this module joins them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from monai_lung.ct.grid import Point
 from monai_lung.ct.scan import Scan
@@ -24,6 +24,18 @@ class Pipeline:
     """The stages, with a model for each role. A stage that has no model is left out."""
 
     models: Mapping[str, Model]
+
+    @property
+    def threshold(self) -> float:
+        """The lowest probability of a found nodule."""
+        return self.models["finder"].settings["threshold"]
+
+    def at_threshold(self, threshold: float) -> "Pipeline":
+        if threshold == self.threshold:
+            return self
+        finder = self.models["finder"]  # its figures were measured at its own threshold
+        finder = replace(finder, settings=finder.settings | {"threshold": threshold}, figures=[])
+        return Pipeline({**self.models, "finder": finder})
 
     def __call__(self, scan: Scan, points_mm: Sequence[Point] | None = None) -> Result:
         """The nodules at the points or, with none given, those that a search finds."""

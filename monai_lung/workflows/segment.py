@@ -1,7 +1,7 @@
 """Find, outline and measure the nodules of one scan in memory, or of many into a folder."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,13 @@ from monai_lung.ct.points import points_for
 from monai_lung.ct.reading import ScanSource, read_scan
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
-from monai_lung.nodules.find import FindSettings
 from monai_lung.nodules.pipeline import Pipeline
 from monai_lung.nodules.result import Result
 from monai_lung.results.folder import Record
 from monai_lung.results.outputs import NODULE_LAYOUT, import_writers, write_outputs
 from monai_lung.workflows.batch import NothingToDo, Outcome, Progress, run_batch, scans_in
-from monai_lung.workflows.models import FINDER, OUTLINER, Model, kind_of_device, load_model, shipped_bundle
+from monai_lung.workflows.loading import Bundle, load_pipeline
 
-Bundle = Model | Path | str | None
 NO_POINTS = "no points"
 
 
@@ -52,8 +50,8 @@ def segment(
         InputError: the scan, a point, a bundle or the device cannot be used; the message says why.
     """
     points_mm = None if points is None else _as_points(points)
-    models = _load_models(bundle, detector, threshold, device, search=points_mm is None)
-    return Pipeline(models)(scan if isinstance(scan, Scan) else read_scan(scan, series), points_mm)
+    pipeline = load_pipeline(bundle, detector, threshold, device, search=points_mm is None)
+    return pipeline(scan if isinstance(scan, Scan) else read_scan(scan, series), points_mm)
 
 
 def segment_scans(
@@ -73,25 +71,25 @@ def segment_scans(
     """`monai-lung segment`. `points` is a points file, or coordinates if there is only one scan."""
     sources = scans_in(paths, series)
     points_by_scan = None if points is None else _points_by_scan(points, sources)
-    models = _load_models(bundle, detector, threshold, device, search=points is None)
-    return run_batch(_SegmentJob(models, points_by_scan, probability_map), sources, Path(output), share, progress)
+    pipeline = load_pipeline(bundle, detector, threshold, device, search=points is None)
+    return run_batch(_SegmentJob(pipeline, points_by_scan, probability_map), sources, Path(output), share, progress)
 
 
 @dataclass(frozen=True)
 class _SegmentJob:
-    models: dict[str, Model]
+    pipeline: Pipeline
     points_by_scan: dict[str, list[Point]] | None
     probability_map: bool
     layout = NODULE_LAYOUT
 
     def settings_for(self, source: ScanSource) -> dict[str, Any]:
         points_mm = self._points_of(source)
-        models = {role: model.description for role, model in self.models.items()}
+        models = {role: model.description for role, model in self.pipeline.models.items()}
         return {"points_mm": points_mm, "probability_map": self.probability_map, **models}
 
     def write(self, source: ScanSource, folder: Path) -> Record:
         scan, points_mm = read_scan(source), self._points_of(source)
-        result, _ = together(lambda: Pipeline(self.models)(scan, points_mm), lambda: import_writers(scan))
+        result, _ = together(lambda: self.pipeline(scan, points_mm), lambda: import_writers(scan))
         return write_outputs(result, folder, self.probability_map)
 
     def _points_of(self, source: ScanSource) -> list[Point] | None:
@@ -100,32 +98,6 @@ class _SegmentJob:
         if not self.points_by_scan.get(source.id):
             raise NothingToDo(NO_POINTS, "The points file has no row for this scan, so it was not examined.")
         return self.points_by_scan[source.id]
-
-
-def _load_models(
-    bundle: Bundle, detector: Bundle, threshold: float | None, device: str | None, search: bool
-) -> dict[str, Model]:
-    if not search and (detector is not None or threshold is not None):
-        raise InputError("With points the finder does not run, so a detector or a threshold would have no effect.")
-    if threshold is not None and not 0 < threshold < 1:
-        raise InputError(f"The threshold is a probability, above 0 and below 1, not {threshold:g}.")
-    models = {"outliner": _load(bundle, OUTLINER, device)}
-    if search:
-        finder = _load(detector, FINDER, device)
-        settings = asdict(FindSettings(**finder.settings))
-        if threshold is not None and threshold != settings["threshold"]:
-            # Its figures were measured at the bundle's own threshold.
-            settings["threshold"], finder = threshold, replace(finder, figures=[])
-        models["finder"] = replace(finder, settings=settings)
-    return models
-
-
-def _load(bundle: Bundle, kind: str, device: str | None) -> Model:
-    if not isinstance(bundle, Model):
-        return load_model(Path(bundle or shipped_bundle(kind)), kind, device)
-    if device is not None and bundle.device != kind_of_device(device):
-        raise InputError(f"A loaded model stays where it was loaded. Give device={device!r} to load_model instead.")
-    return bundle
 
 
 def _points_by_scan(points: ArrayLike | Path | str, sources: Sequence[ScanSource]) -> dict[str, list[Point]]:

@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(autouse=True)
 def stand_ins(monkeypatch, tmp_path):
-    monkeypatch.setattr("monai_lung.workflows.segment.load_model", load_stand_in)
+    monkeypatch.setattr("monai_lung.workflows.loading.load_model", load_stand_in)
     monkeypatch.chdir(tmp_path)
 
 

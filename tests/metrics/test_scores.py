@@ -3,10 +3,10 @@ import pytest
 import torch
 from monai.metrics import compute_roc_auc
 
-from monai_lung.metrics.references import references_in
 from monai_lung.scoring.bootstrap import estimate
 from monai_lung.scoring.overlap import auc, hd95_mm, overlap_scores, reader_scores
 from monai_lung.scoring.summary import summarise
+from monai_lung.transforms.points import references_in
 
 
 def block(box):

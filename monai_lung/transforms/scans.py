@@ -1,0 +1,37 @@
+"""Readying a whole scan for a bundle's inference."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from monai.transforms import Transform
+
+from monai_lung.errors import InputError
+from monai_lung.nodules.find import WIDEST_CROP_MM, lungs_to_search
+from monai_lung.transforms.conversion import from_axial, to_scan
+
+
+class CheckPointsd(Transform):
+    """Refuse points outside the scan, and an image without points that is too wide to be a crop about one nodule."""
+
+    def __init__(self, widest_crop_mm: float = WIDEST_CROP_MM) -> None:
+        self.widest_crop_mm = widest_crop_mm
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        scan = to_scan(data["image"])
+        for point in data.get("points", ()):
+            scan.voxel_at(point)
+        width_mm = (scan.grid.spacing_mm * scan.grid.shape).max()
+        if "points" not in data and width_mm > self.widest_crop_mm:
+            raise InputError(
+                f"{scan.info.path} spans {width_mm:.0f} mm. Only a crop of up to {self.widest_crop_mm:g} mm is "
+                "outlined from its centre; give --points."
+            )
+        return dict(data)
+
+
+class FindLungsd(Transform):
+    """Add "lungs" to all but a crop. A scan without lungs thus fails here, where the other scans go on."""
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        lungs = lungs_to_search(to_scan(data["image"]))
+        return dict(data) if lungs is None else {**data, "lungs": from_axial(lungs, data["image"])}
