@@ -8,7 +8,10 @@ import numpy as np
 
 from monai_lung.ct.boxes import bounding_box
 from monai_lung.ct.grid import Box
+from monai_lung.data.splits import LIDC_PATIENT
 from monai_lung.nodules.labels import split_nodules
+
+LIDC_LARGEST_MM = 30.0  # LIDC-IDRI's readers outlined nothing wider, so a mass there is unmarked and no background
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +51,8 @@ def _reference(value: int, mask: np.ndarray, facts: Mapping[str, Any]) -> Refere
 def all_nodules_labelled(item: Mapping[str, Any]) -> bool:
     """Whether what a datalist item leaves unmarked is known to hold no nodule."""
     return item.get("all_nodules_labelled", "other_nodules" in item) is True
+
+
+def is_lidc(item: Mapping[str, Any]) -> bool:
+    """Whether a datalist item is of one of LIDC-IDRI's patients, and so was labelled by its readers' rules."""
+    return bool(LIDC_PATIENT.fullmatch(str(item.get("patient", ""))))

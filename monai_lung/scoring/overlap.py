@@ -1,12 +1,9 @@
 """One outline against its reference, and against the single readers. docs/evaluation.md defines each figure."""
 
-import warnings
 from itertools import combinations
 
 import numpy as np
-import torch
-from monai.metrics import compute_hausdorff_distance
-from scipy.stats import rankdata
+from scipy import ndimage
 
 from monai_lung.ct.boxes import bounding_box
 
@@ -47,10 +44,10 @@ def overlap_scores(outline: np.ndarray, reference: np.ndarray) -> dict[str, floa
 
 
 def auc(probability: np.ndarray, reference: np.ndarray) -> float:
-    """The chance that a nodule voxel outranks a background voxel. MONAI's loops over every voxel in Python."""
-    inside = _count(reference)
-    rank_sum = rankdata(probability.ravel().astype(float))[reference.ravel()].sum()
-    return float(_share(rank_sum - inside * (inside + 1) / 2, inside * (reference.size - inside)))
+    """The chance that a nodule voxel outranks a background voxel."""
+    inside, outside = probability[reference], np.sort(probability[~reference])
+    below = sum(np.searchsorted(outside, inside, side).sum() for side in ("left", "right")) / 2  # a tie is half
+    return float(_share(below, len(inside) * len(outside)))
 
 
 def hd95_mm(outline: np.ndarray, reference: np.ndarray, spacing_mm: np.ndarray) -> float:
@@ -58,9 +55,11 @@ def hd95_mm(outline: np.ndarray, reference: np.ndarray, spacing_mm: np.ndarray) 
     if not outline.any():
         return float(np.linalg.norm(spacing_mm * reference.shape))
     box = bounding_box(outline | reference)
-    first, second = (torch.from_numpy(np.pad(mask[box], 1))[None, None] for mask in (outline, reference))
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about MONAI's own inner calls
-        return compute_hausdorff_distance(first, second, True, percentile=95, spacing=spacing_mm.tolist()).item()
+    first, second = (mask[box] ^ ndimage.binary_erosion(mask[box]) for mask in (outline, reference))
+    distances_mm = (
+        ndimage.distance_transform_edt(~to, spacing_mm)[start] for start, to in ((first, second), (second, first))
+    )
+    return float(max(np.percentile(each, 95) for each in distances_mm))
 
 
 def reader_scores(outline: np.ndarray, readers: np.ndarray) -> dict[str, float]:

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from monai.metrics import compute_roc_auc
+from monai.metrics import compute_hausdorff_distance, compute_roc_auc
 
+from monai_lung.data.references import references_in
 from monai_lung.scoring.bootstrap import estimate
 from monai_lung.scoring.overlap import auc, hd95_mm, overlap_scores, reader_scores
 from monai_lung.scoring.summary import summarise
-from monai_lung.transforms.points import references_in
 
 
 def block(box):
@@ -35,6 +35,16 @@ def test_overlap_scores_of_a_worked_example():
 def test_hd95_is_in_millimetres_along_each_axis(axis, expected_mm):
     mask = block(np.s_[0:2, 2:6, 2:6])
     assert hd95_mm(np.roll(mask, 1, axis), mask, np.array([2.5, 0.7, 0.5])) == pytest.approx(expected_mm)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_hd95_agrees_with_monai():
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        masks, spacing_mm = rng.random((2, 6, 9, 8)) < [[[[0.8]]], [[[0.05]]]], rng.uniform(0.5, 3, 3)
+        tensors = (torch.from_numpy(np.pad(mask, 1))[None, None] for mask in masks)
+        expected = compute_hausdorff_distance(*tensors, True, percentile=95, spacing=spacing_mm.tolist()).item()
+        assert hd95_mm(*masks, spacing_mm) == pytest.approx(expected, rel=1e-5)
 
 
 def test_auc_agrees_with_monai_despite_ties():
