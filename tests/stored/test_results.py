@@ -1,0 +1,55 @@
+"""A results folder of 0.2.0 opens whole: two scans that the user corrected and measured, and one left as found."""
+
+import pydicom
+import pytest
+import SimpleITK as sitk
+
+from monai_lung.cli import main
+from tests.stored import unpack, unpack_results_in_place
+from tests.threshold_models import rows_of
+
+MEASURES = ("label", "coordX", "coordY", "coordZ", "volume_mm3", "long_axis_mm", "mean_hu")
+
+
+@pytest.fixture(params=["in place", "moved"])
+def study(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return unpack(tmp_path, "results") if request.param == "moved" else unpack_results_in_place(tmp_path)
+
+
+def nodules_of(study, scan_id):
+    """Each nodule's measures and voxels, by label."""
+    labels = sitk.GetArrayFromImage(sitk.ReadImage(study / "results" / scan_id / "nodules.nii.gz"))
+    return {
+        row["label"]: ([float(row[key]) for key in MEASURES], (labels == int(row["label"])).tobytes())
+        for row in rows_of(study / "results/nodules.csv")
+        if row["seriesuid"] == scan_id and row["status"] == "ok"
+    }
+
+
+def test_corrections_survive_running_the_same_commands_again(study):
+    uid = rows_of(study / "points.csv")[0]["seriesuid"]
+    before = {scan_id: nodules_of(study, scan_id) for scan_id in ("chest", uid)}
+    assert [nodules["1"][0][4] for nodules in before.values()] == [12425.0, 712.8]
+
+    assert main(["segment", "scans", "--output", "results"]) == 0
+    assert main(["segment", "dicom", "--points", "points.csv", "--output", "results"]) == 0
+
+    for scan_id, nodules in before.items():
+        assert nodules.items() <= nodules_of(study, scan_id).items()
+    scans = rows_of(study / "results/scans.csv")
+    assert {row["seriesuid"]: row["status"] for row in scans} == dict.fromkeys(("chest", "untouched", uid), "ok")
+    assert all(row["path"].startswith(str(study.resolve())) for row in scans)
+    assert all((study / "results" / row["seriesuid"] / "report.html").is_file() for row in scans)
+    assert len(pydicom.dcmread(study / "results" / uid / "seg.dcm").SegmentSequence) == 2
+    assert (study / "results" / uid / "sr.dcm").is_file()
+
+
+def test_measuring_one_scan_again_keeps_the_others_results(study):
+    before = rows_of(study / "results/nodules.csv")
+    assert main(["measure", "dicom", "--mask", "masks/dicom.nii.gz", "--output", "results"]) == 0
+    after = {(row["seriesuid"], row["label"]): row for row in rows_of(study / "results/nodules.csv")}
+    assert len(after) == len(before) == 6
+    for row in before:
+        kept = row if row["seriesuid"] == "untouched" else {key: row[key] for key in MEASURES}
+        assert kept.items() <= after[row["seriesuid"], row["label"]].items()
