@@ -1,15 +1,16 @@
 """The files of a bundle, shipped or trained, readable without torch or MONAI."""
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from monai_lung.errors import InputError
-from monai_lung.files import written_whole
+from monai_lung.files import sha256_of, written_whole
+from monai_lung.model_kinds import kind_with
 
 RECORD_FORMAT_VERSION = 1
+FIRST_RULES = {"rules": 1}  # what was measured before identities named their rules
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -36,7 +37,8 @@ def export_stamp(weights_sha256: str, network_def: dict[str, Any]) -> dict[str, 
 
 def model_identity(weights_sha256: str, config: dict[str, Any]) -> dict[str, Any]:
     """Everything that a measured figure depends on, besides the data."""
-    return {"weights_sha256": weights_sha256, "network_def": config["network_def"], "settings": config["settings"]}
+    model = {key: config[key] for key in ("network_def", "settings")}
+    return {"weights_sha256": weights_sha256, **model, "rules": kind_with(config["settings"]).rules}
 
 
 @dataclass(frozen=True)
@@ -69,17 +71,24 @@ class BundleFolder:
             raise InputError(f"{self.root} is not a bundle: it has no configs folder.")
         return read_json(self.configs / f"{name}.json")
 
+    def identity(self) -> dict[str, Any]:
+        return model_identity(sha256_of(self.existing_weights()), self.config("inference"))
+
     def write_settings(self, settings: dict[str, Any]) -> None:
-        """Replace "settings" in both configs that hold them, and leave the rest of their text as it is."""
-        lines = ",\n".join(f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())
+        """Store settings that were just calibrated for these weights, with the stamp that says so."""
+        calibrated = self.identity() | {"settings": settings}
+        self.write_record(self.read_record() | {"calibration": calibrated})
         for name in ("train", "inference"):
-            path, expected = self.configs / f"{name}.json", self.config(name) | {"settings": settings}
-            text = path.read_text(encoding="utf-8")
-            text = re.sub(r'"settings": \{[^{}]*\}', lambda _: f'"settings": {{\n{lines}\n  }}', text, count=1)
-            with written_whole(path) as temporary:
-                temporary.write_text(text, encoding="utf-8")
-                if read_json(temporary) != expected:  # it is laid out in another way
-                    write_json(temporary, expected)
+            write_json(self.configs / f"{name}.json", self.config(name) | {"settings": settings})
+
+    def is_calibrated(self, identity: dict[str, Any]) -> bool:
+        """Whether the calibration in the settings was made with this very model."""
+        return self.read_record().get("calibration", identity | FIRST_RULES) == identity
+
+    def figures(self, identity: dict[str, Any]) -> list[dict[str, Any]]:
+        """The recorded figures, if they were measured with this very model."""
+        evaluation = self.read_record().get("evaluation", {})
+        return evaluation["figures"] if FIRST_RULES | evaluation.get("model", {}) == identity else []
 
     @property
     def kind(self) -> str:
@@ -93,7 +102,7 @@ class BundleFolder:
         return self.weights
 
     def read_record(self) -> dict[str, Any]:
-        """Hashes of the patients that shaped the weights, and the weights' evaluation. Empty if nothing is known."""
+        """Hashes of the patients that shaped the weights, and what was measured with them. It may be empty."""
         record = read_json(self.record) if self.record.exists() else {}
         if record.get("format_version", 0) > RECORD_FORMAT_VERSION:
             raise InputError(f"{self.record} was written by a later monai_lung. Upgrade to read it.")

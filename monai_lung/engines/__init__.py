@@ -2,10 +2,11 @@
 
 from monai_lung.engines.batches import TrainingInferer, batch_of_one, has_fast_bfloat16, volume_batch
 from monai_lung.engines.config import check_config, run_configs
-from monai_lung.engines.ranks import device_of_rank, join_ranks
+from monai_lung.engines.ranks import join_ranks
 from monai_lung.engines.scans import UsableScans, scan_items
 from monai_lung.engines.training_run import TrainingRun
-from monai_lung.engines.weights import trained_network
+from monai_lung.engines.weights import on_device, trained_network
+from monai_lung.torch_devices import torch_device as device_of_rank
 from monai_lung.transforms import CheckPointsd, FindLungsd  # the configs stored with 0.2.0's runs name them here
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "device_of_rank",
     "has_fast_bfloat16",
     "join_ranks",
+    "on_device",
     "run_configs",
     "scan_items",
     "trained_network",

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from monai.inferers import Inferer
 
+from monai_lung.inferers.adapters import channels_last
+
 
 def has_fast_bfloat16() -> bool:
     """Whether this processor computes in bfloat16. Elsewhere it is emulated, and slower than float32."""
@@ -20,7 +22,7 @@ class TrainingInferer(Inferer):
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
         with torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16):
-            return network(inputs.contiguous(memory_format=torch.channels_last), *args, **kwargs).float()
+            return network(inputs.contiguous(memory_format=channels_last(inputs.ndim)), *args, **kwargs).float()
 
 
 def batch_of_one(items: list[dict[str, Any]]) -> dict[str, Any]:

@@ -3,21 +3,21 @@
 import io
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
-from monai.bundle import ConfigParser
 
 from monai_lung.bundle_folder import BundleFolder, export_stamp
-from monai_lung.engines.weights import load_weights
+from monai_lung.engines.weights import network_of
+from monai_lung.errors import InputError
 from monai_lung.files import sha256_of, written_whole
 from monai_lung.inferers.adapters import nodule_probability
+from monai_lung.model_kinds import kind_with
 
-# A trace can freeze a size unnoticed, so the export is tried on another batch, height and width.
-TRACED_SHAPE = (2, 64, 64)
-TRIED_SHAPE = (3, 48, 80)
+AXES = ("slice", "row", "column")
 PROBABILITY_TOLERANCE = 1e-3
 
 
@@ -31,39 +31,39 @@ class _Probabilities(torch.nn.Module):
 
 
 def export_onnx(bundle: BundleFolder, path: Path) -> None:
-    """Write the network as images (batch, channel, row, column) -> nodule probabilities (batch, row, column)."""
+    """Write the bundle's network as a `Predict`, stamped with what it was made from."""
     config = bundle.config("inference")
-    stamp = export_stamp(sha256_of(bundle.existing_weights()), config["network_def"])
-    parser = ConfigParser(config)
-    network = parser.get_parsed_content("network_def")
-    load_weights(network, bundle.weights)
-    model = _Probabilities(network).eval()
-    channels = next(module.in_channels for module in network.modules() if isinstance(module, torch.nn.Conv2d))
-    channels = parser.get_parsed_content("network_def#in_channels", default=channels)
+    model = exported(network_of(bundle), config["settings"])
+    onnx.helper.set_model_props(model, export_stamp(sha256_of(bundle.weights), config["network_def"]))
+    with written_whole(path) as temporary:
+        temporary.write_bytes(model.SerializeToString())
+
+
+def trial_batches(settings: dict[str, Any]) -> list[torch.Tensor]:
+    """A trace can freeze a size unnoticed. So the first is traced, and the export is tried on the others."""
+    (channels, *size), answer = kind_with(settings).shapes(settings)
+    own = [side or 37 + 6 * axis for axis, side in enumerate(size)]
+    sizes = [[64] * len(size), [48, 80, 32][: len(size)], own] if answer else [own, own]
     generator = torch.Generator().manual_seed(0)
-    traced, tried = (torch.rand(n, channels, *size, generator=generator) for n, *size in (TRACED_SHAPE, TRIED_SHAPE))
+    return [torch.rand([2 + place, channels or 1, *each], generator=generator) for place, each in enumerate(sizes)]
 
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.export(
-            model,
-            (traced,),
-            buffer,  # type: ignore[arg-type]
-            input_names=["image"],
-            output_names=["pred"],
-            dynamic_axes={"image": {0: "batch", 2: "row", 3: "column"}, "pred": {0: "batch", 1: "row", 2: "column"}},
-            opset_version=17,
-            dynamo=False,
-        )
-        expected = model(tried).numpy()
-    exported = onnx.load_from_string(buffer.getvalue())
-    onnx.helper.set_model_props(exported, stamp)
-    content = exported.SerializeToString()
 
+def exported(network: torch.nn.Module, settings: dict[str, Any]) -> onnx.ModelProto:
+    model, buffer = _Probabilities(network).eval(), io.BytesIO()
+    traced, *tried = trial_batches(settings)
+    free = ["batch", *(AXES[2 - traced.ndim :] if kind_with(settings).per_pixel else ())]
+    axes = {"image": dict(zip((0, 2, 3, 4), free, strict=False)), "pred": dict(enumerate(free))}
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    (actual,) = onnxruntime.InferenceSession(content, options).run(None, {"image": tried.numpy()})
-    if actual.shape != expected.shape or not np.allclose(actual, expected, rtol=0, atol=PROBABILITY_TOLERANCE):
-        raise RuntimeError(f"The ONNX export of {bundle.weights} does not compute what the network computes.")
-    with written_whole(path) as temporary:
-        temporary.write_bytes(content)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            names: dict[str, Any] = {"input_names": ["image"], "output_names": ["pred"], "dynamic_axes": axes}
+            torch.onnx.export(model, (traced,), buffer, **names, opset_version=17, dynamo=False)  # type: ignore[arg-type]
+            session = onnxruntime.InferenceSession(buffer.getvalue(), options)
+            pairs = [(session.run(None, {"image": batch.numpy()})[0], model(batch).numpy()) for batch in tried]
+    except Exception as error:  # the two libraries' errors share no other base
+        raise InputError(f"monai-lung runs networks through ONNX, and this one cannot be exported: {error}") from error
+    for actual, expected in pairs:
+        if actual.shape != expected.shape or not np.allclose(actual, expected, rtol=0, atol=PROBABILITY_TOLERANCE):
+            raise InputError("monai-lung runs networks through ONNX, and this one's export computes something else.")
+    return onnx.load_from_string(buffer.getvalue())

@@ -19,14 +19,6 @@ T = TypeVar("T")
 LONGEST_WAIT = timedelta(hours=24)  # the others wait while the first fills the cache; torchrun ends them if one dies
 
 
-def device_of_rank() -> torch.device:
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
-    if local_rank() >= torch.cuda.device_count():
-        raise InputError(f"This machine has {torch.cuda.device_count()} GPUs; give no more as --nproc_per_node.")
-    return torch.device("cuda", local_rank())
-
-
 def join_ranks(device: torch.device | str) -> None:
     """Join the other processes, through NCCL on GPUs and gloo on CPUs. From then on only the first one speaks."""
     if not joined():
@@ -34,6 +26,8 @@ def join_ranks(device: torch.device | str) -> None:
             raise InputError("The multi_gpu configs must be started by torchrun: torchrun ... -m monai.bundle run ...")
         on_gpu = torch.device(device).type == "cuda"
         if on_gpu:
+            if local_rank() >= (count := torch.cuda.device_count()):
+                raise InputError(f"This machine has {count} GPUs; give no more as --nproc_per_node.")
             torch.cuda.set_device(local_rank())
         dist.init_process_group("nccl" if on_gpu else "gloo", timeout=LONGEST_WAIT)
     if rank():

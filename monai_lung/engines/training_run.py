@@ -27,6 +27,7 @@ from monai_lung.engines.export import export_onnx
 from monai_lung.engines.weights import load_tensors, load_weights, save_tensors, weights_of
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of, written_whole
+from monai_lung.model_kinds import kind_with
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ class Progress:
     validations_since_best: int = 0
     stopped_early: bool = False
     calibration: dict[str, Any] | None = None  # the settings that were chosen for the best weights
+    calibration_rules: int = 1  # the version of the stage that they were chosen with
     finished: bool = False
 
     def note(self, epoch: int, figures: dict[str, float]) -> None:
@@ -158,6 +160,7 @@ class TrainingRun:
 
     def keep_calibration(self, trainer: SupervisedTrainer, settings: dict[str, Any]) -> None:
         self.progress.calibration = settings
+        self.progress.calibration_rules = kind_with(self.config["settings"]).rules
         self.save(trainer)
         self._write_bundle()
 
@@ -203,8 +206,8 @@ class TrainingRun:
                 shutil.rmtree(stale)
         logger.info(f"Preparing the training items in {self.cache_dir.parent}")
         _fill_cache(trainer)
-        self._write_bundle()
         self._publish_best()
+        self._write_bundle()
 
     def _finish(self, trainer: SupervisedTrainer) -> None:
         export_onnx(self.output, self.output.export)
@@ -275,7 +278,10 @@ class TrainingRun:
             if (self.source.root / name).is_file():
                 with written_whole(self.output.root / name) as temporary:
                     shutil.copyfile(self.source.root / name, temporary)
-        self.output.write_record({key: sorted(hashes) for key, hashes in self.patients.items()})
+        record: dict[str, Any] = {key: sorted(hashes) for key, hashes in self.patients.items()}
+        if self.progress.calibration is not None:
+            record["calibration"] = self.output.identity() | {"rules": self.progress.calibration_rules}
+        self.output.write_record(record)
 
 
 def _fill_cache(trainer: SupervisedTrainer) -> None:

@@ -9,6 +9,9 @@ import torch
 from monai_lung.bundle_folder import BundleFolder
 from monai_lung.errors import InputError
 from monai_lung.files import written_whole
+from monai_lung.inferers.adapters import channels_last
+from monai_lung.networks import AnySize
+from monai_lung.networks.building import build_bundles_network
 
 
 def save_tensors(content: dict[str, Any], path: Path) -> None:
@@ -35,6 +38,8 @@ def weights_of(network: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 def load_weights(network: torch.nn.Module, path: Path) -> None:
     weights = load_tensors(path)
+    if isinstance(network, AnySize) and weights.keys() == network.network.state_dict().keys():
+        network = network.network  # they were trained without the wrapper
     try:
         network.load_state_dict(weights)
     except (RuntimeError, TypeError) as error:
@@ -47,4 +52,18 @@ def load_weights(network: torch.nn.Module, path: Path) -> None:
 def trained_network(network: torch.nn.Module, bundle_root: str, device: torch.device | str) -> torch.nn.Module:
     """The network with the weights in this bundle's own folder."""
     load_weights(network, BundleFolder(Path(bundle_root)).existing_weights())
-    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return on_device(network, device)
+
+
+def network_of(bundle: BundleFolder) -> torch.nn.Module:
+    """The trained network of a bundle that need not be trusted: nothing else in its configs is run."""
+    network = build_bundles_network(bundle.config("inference")["network_def"], bundle.root)
+    load_weights(network, bundle.existing_weights())
+    return network
+
+
+def on_device(network: torch.nn.Module, device: torch.device | str) -> torch.nn.Module:
+    """With its kernels channels-last, which is quicker."""
+    kernel_axes = {tensor.ndim for tensor in network.state_dict().values() if tensor.ndim > 3}
+    layout = channels_last(kernel_axes.pop()) if len(kernel_axes) == 1 else torch.preserve_format
+    return network.to(device, memory_format=layout)  # type: ignore[call-overload]

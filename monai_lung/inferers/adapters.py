@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from monai.data import MetaTensor
 
-from monai_lung.nodules.model import Predict
+from monai_lung.nodules.model import Predict, finite
 
 Network = Callable[..., torch.Tensor]
 
@@ -19,15 +19,25 @@ def only_image(inputs: torch.Tensor) -> MetaTensor:
     return image
 
 
+def channels_last(axes: int) -> torch.memory_format:
+    return {4: torch.channels_last, 5: torch.channels_last_3d}.get(axes, torch.preserve_format)
+
+
 def nodule_probability(logits: torch.Tensor) -> torch.Tensor:
     """One channel of logits goes through a sigmoid; of two, the second is the nodule's."""
+    if logits.ndim == 1:
+        return logits.sigmoid()
     return (logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]).sigmoid()
 
 
 def predict_with(network: Network, device: torch.device) -> Predict:
+    @torch.no_grad()
     def predict(images: np.ndarray) -> np.ndarray:
-        with torch.no_grad():
-            logits = network(torch.from_numpy(images).to(device, memory_format=torch.channels_last)).float()
-        return nodule_probability(logits).cpu().numpy()
+        inputs = torch.from_numpy(images).to(device, memory_format=channels_last(images.ndim))
+        logits = network(inputs)
+        if torch.is_autocast_enabled(inputs.device.type) and not logits.isfinite().all():  # float16 overflows early
+            with torch.autocast(inputs.device.type, enabled=False):
+                logits = network(inputs)
+        return finite(nodule_probability(logits.float()).cpu().numpy())
 
     return predict

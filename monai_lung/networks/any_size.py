@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
-from monai.bundle import ConfigParser
 from torch import nn
 from torch.nn import functional as F
+
+from monai_lung.networks.building import build_network
 
 
 class AnySize(nn.Module):
@@ -18,7 +19,7 @@ class AnySize(nn.Module):
     def __init__(self, target: str, size_multiple: int = 16, **arguments: Any) -> None:
         super().__init__()
         self.size_multiple = size_multiple
-        self.network = ConfigParser({"network": {"_target_": target, **arguments}}).get_parsed_content("network")
+        self.network = build_network({"_target_": target, **arguments})
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         height, width, step = x.shape[2], x.shape[3], self.size_multiple

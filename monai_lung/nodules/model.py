@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-# float32 images (batch, channel, row, column) -> nodule probabilities (batch, row, column)
+from monai_lung.errors import InputError
+
+# float32 images (batch, channel, row, column) -> nodule probabilities (batch, row, column).
+# A classifier takes (batch, channel, slice, row, column), and gives (batch,).
 Predict = Callable[[np.ndarray], np.ndarray]
 
 
@@ -17,10 +20,18 @@ class Model:
     name: str
     version: str
     weights_sha256: str
-    figures: list[dict[str, Any]]  # measured for these very weights and settings; empty if they are unmeasured
+    figures: list[dict[str, Any]]  # measured for these very weights, settings and rules; empty if they are unmeasured
     device: str | None = None  # the kind of torch device that runs it, if any
+    rules: int = 1  # the version of its stage's code
 
     @property
     def description(self) -> dict[str, Any]:
         """All but the network itself, as JSON values."""
         return {key: value for key, value in vars(self).items() if key != "predict"}
+
+
+def finite(probabilities: np.ndarray) -> np.ndarray:
+    """A NaN would pass for "no nodule"."""
+    if not np.isfinite(probabilities).all():
+        raise InputError("The network's answer is not a number. Its weights are damaged, or its training diverged.")
+    return probabilities

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,12 @@ from monai_lung.bundle_folder import BundleFolder, export_stamp, model_identity
 from monai_lung.ct.parallel import map_on_threads, thread_count, usable_cores
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
-from monai_lung.nodules.model import Model, Predict
+from monai_lung.model_kinds import FINDER, KINDS, OUTLINER
+from monai_lung.nodules.model import Model, Predict, finite
 
-OUTLINER = "s3tunet_nodule_segmentation"
-FINDER = "igsm_unet_nodule_finder"
-_JOBS = {OUTLINER: "outlines nodules (--bundle)", FINDER: "finds nodules (--detector)"}
+__all__ = ["FINDER", "OUTLINER", "Model", "kind_of_device", "load_model", "shipped_bundle"]
+
+logger = logging.getLogger(__name__)
 
 
 def shipped_bundle(name: str) -> Path:
@@ -27,14 +29,18 @@ def shipped_bundle(name: str) -> Path:
 
 
 def load_model(bundle: Path, kind: str, device: str | None = None) -> Model:
-    """The model in a bundle's own folder. `kind` is `OUTLINER` or `FINDER`. With a `device`, torch runs it there."""
+    """The model in a bundle's own folder. `kind` is one of `KINDS`. With a `device`, torch runs it there."""
     folder = BundleFolder(Path(bundle))
     metadata, config = folder.config("metadata"), folder.config("inference")
     name = metadata.get("name", "")
-    if folder.kind != kind and folder.kind in _JOBS:
-        raise InputError(f"{bundle} {_JOBS[folder.kind]}, but a bundle that {_JOBS[kind]} is needed here.")
+    wanted = KINDS[kind]
+    if (given := KINDS.get(folder.kind, wanted)) != wanted:
+        raise InputError(
+            f"{bundle} {given.job} ({given.option}), but a bundle that {wanted.job} ({wanted.option}) is needed here."
+        )
     if not all(isinstance(config.get(key), dict) for key in ("settings", "network_def")):
         raise InputError(f'{bundle} is not a monai_lung bundle: its inference.json needs "settings" and "network_def".')
+    wanted.shapes(config["settings"])
     weights_sha256 = sha256_of(folder.existing_weights())
     if device is None:
         predict = _predict_on_threads(_current_export(folder, export_stamp(weights_sha256, config["network_def"])))
@@ -42,16 +48,23 @@ def load_model(bundle: Path, kind: str, device: str | None = None) -> Model:
         from monai_lung.workflows.devices import predict_on_device
 
         predict = predict_on_device(folder, device)
-    evaluation = folder.read_record().get("evaluation", {})
-    measured = evaluation.get("model") == model_identity(weights_sha256, config)
+    identity, settings = model_identity(weights_sha256, config), config["settings"]
+    if settings.get("volume_interval") and not folder.is_calibrated(identity):
+        settings = settings | {"volume_interval": None}
+        logger.warning(
+            f"Volumes get no interval: that of {bundle} was measured with other weights, settings or outlining rules. "
+            "To measure it again, run this inside that folder: python -m monai.bundle run calibration "
+            "--config_file \"['configs/train.json','configs/calibrate.json']\" --dataset_dir D"
+        )
     return Model(
         predict=predict,
-        settings=config["settings"],
+        settings=settings,
         name=name or kind,
         version=str(metadata.get("version", "")),
         weights_sha256=weights_sha256,
-        figures=evaluation["figures"] if measured else [],
+        figures=folder.figures(identity),
         device=kind_of_device(device),
+        rules=wanted.rules,
     )
 
 
@@ -64,7 +77,7 @@ def _predict_on_threads(session: onnxruntime.InferenceSession) -> Predict:
 
     def predict(images: np.ndarray) -> np.ndarray:
         parts = np.array_split(images, max(min(thread_count(), len(images)), 1))
-        return np.concatenate(map_on_threads(lambda part: session.run(None, {"image": part})[0], parts))
+        return finite(np.concatenate(map_on_threads(lambda part: session.run(None, {"image": part})[0], parts)))
 
     return predict
 

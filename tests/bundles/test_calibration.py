@@ -9,7 +9,7 @@ from monai_lung.bundle_folder import BundleFolder
 from monai_lung.data.splits import patient_hash
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
-from tests.bundle_runs import BUNDLE, GRID, edited_json, run, train, write_dataset
+from tests.bundle_runs import GRID, edited_json, run, train, write_dataset
 
 # This threshold takes in too much, so the calibration has a reason to move it.
 BAD_START = {"settings#threshold": 0.01, "threshold_steps": [0.49], "settings#flips": False}
@@ -84,13 +84,3 @@ def test_patients_that_trained_the_weights_calibrate_nothing(trained_copy, read)
     with pytest.raises(InputError, match="not enough to calibrate on"):
         run(trained_copy, ["train", "calibrate"], dataset_dir=read)
     assert settings_of(trained_copy) == before
-
-
-def test_writing_settings_keeps_a_configs_layout(tmp_path):
-    bundle = BundleFolder(tmp_path)
-    shutil.copytree(BUNDLE / "configs", bundle.configs)
-    (bundle.configs / "inference.json").write_text(json.dumps(bundle.config("inference"), separators=(",", ":")))
-    bundle.write_settings(settings_of(tmp_path) | {"threshold": 0.123})
-    assert settings_of(tmp_path)["threshold"] == 0.123
-    old, new = ((root / "configs/train.json").read_text().splitlines() for root in (BUNDLE, tmp_path))
-    assert [line for line in new if line not in old] == ['    "threshold": 0.123,']

@@ -13,8 +13,10 @@ from monai_lung.bundle_folder import BundleFolder, export_stamp
 from monai_lung.cli import main
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
+from monai_lung.inferers.adapters import predict_with
 from monai_lung.scoring.overlap import dice
-from monai_lung.workflows.devices import in_mixed_precision, torch_device
+from monai_lung.torch_devices import torch_device
+from monai_lung.workflows.devices import in_mixed_precision
 from monai_lung.workflows.models import FINDER, OUTLINER, load_model, shipped_bundle
 from tests.bundle_runs import run
 from tests.threshold_models import BALL_MM, crop_scan, outliner, rows_of, save, write_points
@@ -69,11 +71,14 @@ def test_the_shipped_networks_bear_mixed_precision(asked_of_torch, kind):
 
 
 def test_a_batch_that_overflows_in_float16_is_run_again_in_float32():
-    def predict(images):
-        square = torch.from_numpy(images) @ torch.from_numpy(images)
-        return (square / square).float().numpy()
+    def network(images):
+        square = images @ images
+        return square / square - 1
 
-    assert in_mixed_precision(predict, "cpu")(np.full((1, 1), 1000, np.float32)) == 1
+    predict = in_mixed_precision(predict_with(network, torch.device("cpu")), "cpu")
+    assert predict(np.full((1, 1), 1000, np.float32)) == 0.5
+    with pytest.raises(InputError, match="not a number"):
+        predict(np.zeros((1, 1), np.float32))
 
 
 def voxels(path):

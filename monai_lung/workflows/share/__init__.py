@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from monai_lung import __version__
-from monai_lung.bundle_folder import BundleFolder, model_identity, write_json
+from monai_lung.bundle_folder import BundleFolder, write_json
 from monai_lung.engines.export import export_onnx
 from monai_lung.engines.weights import load_tensors
 from monai_lung.errors import InputError
-from monai_lung.files import sha256_of
-from monai_lung.workflows.models import FINDER, OUTLINER, shipped_bundle
+from monai_lung.model_kinds import FINDER, KINDS
+from monai_lung.workflows.models import shipped_bundle
 from monai_lung.workflows.share.card import data_licence, model_card
 from monai_lung.workflows.share.privacy import public_configs, public_patients
 from monai_lung.workflows.share.registry import register_bundle
@@ -58,12 +58,10 @@ def share(
             raise InputError(f"{path} exists already. Give another --output or --name.")
 
     configs = public_configs(source, shipped)
-    record = public_patients(source)
-    evaluation = source.read_record().get("evaluation", {})
-    if evaluation.get("model") == model_identity(sha256_of(source.existing_weights()), configs["inference"]):
-        record["evaluation"] = evaluation
-    figures = record.get("evaluation", {}).get("figures", [])
-    configs["metadata"] = _metadata(shipped, configs["inference"]["network_def"]) | {
+    figures = source.figures(source.identity())
+    stamps = ("calibration", "evaluation") if figures else ("calibration",)
+    record = public_patients(source) | {key: value for key, value in source.read_record().items() if key in stamps}
+    configs["metadata"] = _metadata(shipped, configs["inference"]) | {
         "name": name,
         "kind": source.kind,
         "version": version,
@@ -101,8 +99,8 @@ def _finished_checkpoint(run: BundleFolder) -> dict[str, Any]:
     checkpoint = load_tensors(run.checkpoint)
     if not checkpoint.get("progress", {}).get("finished"):
         raise InputError(f"The run in {run.root} has not finished. Wait for it, or repeat its command to resume it.")
-    if run.kind not in (OUTLINER, FINDER):
-        raise InputError(f'{run.configs / "metadata.json"} needs "kind": "{OUTLINER}" or "kind": "{FINDER}".')
+    if run.kind not in KINDS:
+        raise InputError(f'{run.configs / "metadata.json"} needs a "kind", one of {", ".join(KINDS)}.')
     return checkpoint
 
 
@@ -115,11 +113,12 @@ def _check_name_and_version(name: str, version: str, kind: str) -> None:
         raise InputError(f"--version takes three numbers, such as 1.0.0, not {version!r}.")
 
 
-def _metadata(shipped: BundleFolder, network_def: dict[str, Any]) -> dict[str, Any]:
+def _metadata(shipped: BundleFolder, config: dict[str, Any]) -> dict[str, Any]:
     """The shipped bundle's, brought up to this network and these libraries. The run's own may hold anything."""
     metadata = shipped.config("metadata")
     image = metadata["network_data_format"]["inputs"]["image"]
-    if (channels := network_def.get("in_channels", image["num_channels"])) != image["num_channels"]:
+    channels = KINDS[shipped.kind].shapes(config["settings"])[0][0]
+    if channels and channels != image["num_channels"]:
         image |= {"num_channels": channels, "channel_def": {str(place): "a slice" for place in range(channels)}}
     for key, package in (("monai", "monai"), ("pytorch", "torch"), ("numpy", "numpy")):
         metadata[f"{key}_version"] = installed_version(package).partition("+")[0]

@@ -1,19 +1,15 @@
 """A shared bundle's model card and data licence, written from its own files."""
 
 import json
-import re
 from typing import Any
 
 from monai_lung.bundle_folder import BundleFolder
 from monai_lung.files import sha256_of
-from monai_lung.workflows.models import FINDER, OUTLINER, shipped_bundle
+from monai_lung.model_kinds import KINDS
+from monai_lung.reports.markdown import escaped
+from monai_lung.workflows.models import shipped_bundle
 
 RECIPE_IDS = ("epochs", "steps_per_epoch", "batch_size", "learning_rate", "weight_decay", "seed")
-OPTIONS = {OUTLINER: "--point X Y Z --bundle", FINDER: "--detector"}
-LIMITS = {
-    OUTLINER: "It outlines what lies at the point that it is given, and does not judge whether that is a nodule.",
-    FINDER: "It misses some nodules and marks some things that are none. An empty result does not clear a scan.",
-}
 LIDC_CREDIT = (
     "LIDC-IDRI (Armato et al. 2011, Medical Physics 38:915) was outlined by its thoracic radiologists and is published "
     "by The Cancer Imaging Archive under Creative Commons Attribution 3.0. The archive's data usage policy applies: "
@@ -24,16 +20,17 @@ LIDC_CREDIT = (
 def model_card(bundle: BundleFolder, checkpoint: dict[str, Any]) -> str:
     metadata, record = bundle.config("metadata"), bundle.read_record()
     model, recipe = bundle.config("inference"), bundle.config("train")
+    kind = KINDS[bundle.kind]
     parts = [
         f"# {metadata['name']} {metadata['version']}",
-        f"{metadata['task']}. Authors: {_plain(metadata['authors'])}",
-        f"    monai-lung segment SCAN {OPTIONS[bundle.kind]} {metadata['name']} --output results",
+        f"{metadata['task']}. Authors: {escaped(metadata['authors'])}",
+        f"    monai-lung segment SCAN {kind.option} {metadata['name']} --output results",
         f"It needs monai_lung {metadata['required_packages_version']['monai_lung']} or later. "
         f"The SHA-256 of `models/model.pt` is `{sha256_of(bundle.weights)}`.",
         "## Intended use",
         metadata["intended_use"],
         "## Data",
-        f"Source: {_plain(metadata['data_source'])}",
+        f"Source: {escaped(metadata['data_source'])}",
         _patient_table(record),
         "The counts include the patients of any starting weights, as far as their bundle listed them. Only LIDC-IDRI's "
         "are listed in `models/record.json`, so an evaluation cannot tell whether it is given one of the others.",
@@ -43,12 +40,13 @@ def model_card(bundle: BundleFolder, checkpoint: dict[str, Any]) -> str:
         f"best weights on validation, those of epoch {checkpoint['progress']['best_epoch']}. "
         "The whole recipe is `configs/train.json`.",
         _json_block(
-            {key: recipe[key] for key in RECIPE_IDS} | {key: model[key] for key in ("network_def", "settings")}
+            {key: recipe[key] for key in RECIPE_IDS if key in recipe}
+            | {key: model[key] for key in ("network_def", "settings")}
         ),
         "## Measured figures",
         _figure_table(record.get("evaluation", {}).get("figures", [])),
         "## Where it fails",
-        f"{LIMITS[bundle.kind]} Nothing is known of it on scanners, protocols or kinds of nodule that are unlike its "
+        f"{kind.limits} Nothing is known of it on scanners, protocols or kinds of nodule that are unlike its "
         "data. Look at its outlines, and measure it on your own scans before you rely on its numbers.",
     ]
     return "\n\n".join(parts) + "\n"
@@ -86,7 +84,7 @@ def _start(kind: str, checkpoint: dict[str, Any]) -> str:
 
 def _figure_table(figures: list[dict[str, Any]]) -> str:
     if not figures:
-        return "Unmeasured: no evaluation on unseen test patients was recorded for these weights and settings."
+        return "Unmeasured: no evaluation on unseen test patients was recorded for these weights, settings and rules."
     rows = ["| Figure | Value | 95% interval over patients | Measured on |", "|---|---|---|---|"]
     for figure in figures:
         interval = "{:.3f} to {:.3f}".format(*figure["interval"]) if figure["interval"] else ""
@@ -97,8 +95,3 @@ def _figure_table(figures: list[dict[str, Any]]) -> str:
 def _json_block(values: dict[str, Any]) -> str:
     lines = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in values.items())
     return f"```json\n{{\n{lines}\n}}\n```"
-
-
-def _plain(text: str) -> str:
-    """The user's words on one line, and not as Markdown or HTML."""
-    return re.sub(r"([\\`*_\[\]<>&~])", r"\\\1", " ".join(text.split()))

@@ -10,6 +10,7 @@ import onnx
 from monai_lung.bundle_folder import BundleFolder
 from monai_lung.errors import InputError
 from monai_lung.handlers.tracking import open_experiment
+from monai_lung.model_kinds import KINDS
 
 
 def register_bundle(bundle: BundleFolder, run: Path, tracking_uri: str | None) -> str:
@@ -45,9 +46,10 @@ def _save_model(bundle: BundleFolder, path: Path) -> None:
     from mlflow.models import ModelSignature
     from mlflow.types import Schema, TensorSpec
 
-    channels = bundle.config("metadata")["network_data_format"]["inputs"]["image"]["num_channels"]
-    image = TensorSpec(np.dtype("float32"), (-1, channels, -1, -1), "image")
-    pred = TensorSpec(np.dtype("float32"), (-1, -1, -1), "pred")
+    (channels, *size), answer = KINDS[bundle.kind].shapes(bundle.config("inference")["settings"])
+    free = [-1] * len(answer)
+    image = TensorSpec(np.dtype("float32"), (-1, channels, *(free or size)), "image")
+    pred = TensorSpec(np.dtype("float32"), (-1, *free), "pred")
     mlflow.onnx.save_model(
         onnx.load(bundle.export),
         path,

@@ -5,15 +5,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from monai_lung.errors import InputError
-from monai_lung.workflows.models import FINDER, OUTLINER, shipped_bundle
+from monai_lung.model_kinds import KINDS
+from monai_lung.workflows.models import shipped_bundle
 
 BUNDLE_FILES = ("LICENSE", "configs/*", "docs/*", "models/*")  # and not the runs that a checkout may hold
 
 
 def copy_bundles(output: Path | str) -> list[Path]:
-    """Copy both bundles, with their weights, into folders of their own names in `output`."""
+    """Copy the bundles, with their weights, into folders of their own names in `output`."""
     output = Path(output)
-    folders = [output / name for name in (OUTLINER, FINDER)]
+    folders = [output / name for name in KINDS]
     for folder in folders:
         if folder.exists():
             raise InputError(f"{folder} exists already, and may hold your changes. Give another --output.")

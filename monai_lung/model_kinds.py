@@ -1,0 +1,66 @@
+"""The kinds of model that the pipeline uses. Loading, exporting, training and sharing all read this one table."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from monai_lung.errors import InputError
+from monai_lung.nodules import find, outline
+
+Shape = tuple[int | None, ...]  # None is any size
+
+OUTLINER = "s3tunet_nodule_segmentation"
+FINDER = "igsm_unet_nodule_finder"
+
+
+@dataclass(frozen=True)
+class ModelKind:
+    name: str  # of the shipped bundle
+    role: str  # in a `Pipeline`
+    option: str  # names such a bundle on the command line
+    job: str
+    limits: str  # for a model card
+    settings: type
+    rules: int  # the version of its stage's code
+    input_shape: Callable[[Any], Shape]  # of one sample, channels first, from the settings
+    per_pixel: bool = True  # or else the network gives one answer for a sample
+
+    def shapes(self, settings: Mapping[str, Any]) -> tuple[Shape, Shape]:
+        """One sample, and its probabilities. Refuses settings that the stage cannot use."""
+        try:
+            shape = self.input_shape(self.settings(**settings))
+        except (TypeError, ValueError) as error:
+            raise InputError(f'These "settings" do not suit a bundle that {self.job}: {error}') from error
+        return shape, shape[1:] if self.per_pixel else ()
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        ModelKind(
+            OUTLINER,
+            role="outliner",
+            option="--bundle",
+            job="outlines nodules",
+            limits="It outlines what lies at the point that it is given, and does not judge whether that is a nodule.",
+            settings=outline.OutlineSettings,
+            rules=outline.RULES,
+            input_shape=lambda settings: (4, settings.view_px, settings.view_px),
+        ),
+        ModelKind(
+            FINDER,
+            role="finder",
+            option="--detector",
+            job="finds nodules",
+            limits="It misses some nodules and marks some things that are none. An empty result does not clear a scan.",
+            settings=find.FindSettings,
+            rules=find.RULES,
+            input_shape=lambda settings: (1 + 2 * len(settings.neighbours_mm), None, None),
+        ),
+    )
+}
+
+
+def kind_with(settings: Mapping[str, Any]) -> ModelKind:
+    """The kind whose settings these are, since a config does not name its kind."""
+    return max(KINDS.values(), key=lambda kind: sum(field.name in settings for field in fields(kind.settings)))
