@@ -1,5 +1,6 @@
 """Writing a volume with its geometry."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from monai_lung.files import written_whole
 
 # Formats of two files (.mhd, .nhdr) cannot be renamed into place in one step.
 SINGLE_FILE_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
+NIFTI_HEADER_BYTES = 352
+_METAIMAGE_HEADER = re.compile(rb"CompressedDataSize = (\d+).*?ElementDataFile = LOCAL\r?\n", re.DOTALL)
 
 
 def write_volume(path: Path, array: np.ndarray, grid: Grid) -> None:
@@ -29,5 +32,21 @@ def write_volume(path: Path, array: np.ndarray, grid: Grid) -> None:
         try:
             with checked_itk():
                 sitk.WriteImage(image, itk_name(temporary), useCompression=True)
+            if not _is_whole(temporary, array.nbytes):
+                raise RuntimeError("The file ends early.")
         except RuntimeError as error:
             raise OSError(f"{path} could not be written. Is the disk full?") from error
+
+
+def _is_whole(path: Path, voxel_bytes: int) -> bool:
+    """Whether a new file has its full length. SimpleITK misses some short writes, and reads such files as zeros."""
+    size = path.stat().st_size
+    content_bytes = voxel_bytes + (NIFTI_HEADER_BYTES if path.name.endswith((".nii", ".nii.gz")) else 0)
+    if path.name.endswith(".nii"):
+        return size == content_bytes
+    with path.open("rb") as file:
+        if path.name.endswith(".mha"):
+            header = _METAIMAGE_HEADER.search(file.read(4096))
+            return header is not None and size == header.end() + int(header[1])
+        file.seek(max(size - 4, 0))  # gzip, which NRRD uses too, ends with the length of its content
+        return file.read() == (content_bytes % 2**32).to_bytes(4, "little")

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from monai_lung.ct.writing import write_volume
+from monai_lung.ct.writing import SINGLE_FILE_SUFFIXES, write_volume
 from tests.dicom_series import GRID, MARKER, MARKER_HU, marked_hu, random_storage
+from tests.full_disk import file_size_limit
 
 
 @pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".mha"])
@@ -17,17 +18,21 @@ def test_a_mask_lands_on_the_marker(tmp_path, seed, suffix):
     assert [path.name for path in tmp_path.iterdir()] == [f"mask{suffix}"]
 
 
-def test_a_failed_write_keeps_the_earlier_file(tmp_path, monkeypatch):
-    def fail(image, name, **options):
-        raise RuntimeError
-
-    path = tmp_path / "ct.nii.gz"
+@pytest.mark.parametrize("suffix", SINGLE_FILE_SUFFIXES)
+@pytest.mark.parametrize("volume", [marked_hu(), marked_hu() == MARKER_HU, marked_hu() / 7], ids=["CT", "mask", "map"])
+def test_a_write_cut_short_anywhere_fails_and_keeps_the_earlier_file(tmp_path, suffix, volume):
+    path = tmp_path / f"volume{suffix}"
+    write_volume(path, volume, GRID)
+    size = path.stat().st_size
     path.write_bytes(b"earlier")
-    monkeypatch.setattr(sitk, "WriteImage", fail)
-    with pytest.raises(OSError, match="could not be written"):
-        write_volume(path, marked_hu(), GRID)
-    assert path.read_bytes() == b"earlier"
-    assert list(tmp_path.iterdir()) == [path]
+    for limit in (0, 3, size // 3, size // 2, size - 9, size - 4, size - 1):
+        with pytest.raises(OSError, match="could not be written"), file_size_limit(limit):
+            write_volume(path, volume, GRID)
+        assert path.read_bytes() == b"earlier"
+        assert list(tmp_path.iterdir()) == [path]
+    with file_size_limit(size):
+        write_volume(path, volume, GRID)
+    assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(path)), volume)
 
 
 def test_an_array_of_another_shape_is_refused(tmp_path):
