@@ -6,8 +6,9 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
 from pathlib import Path
+from threading import Thread
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
@@ -106,6 +107,8 @@ def _sole_writer(output: Path) -> Iterator[None]:
     (output / RECORDS).mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(output / RECORDS / ".lock", timeout=0):
+            for left_by_a_killed_run in output.glob("*/.partial-*.nii.gz"):
+                left_by_a_killed_run.unlink()
             yield
     except Timeout:
         raise InputError(f"Another run is writing to {output}. Wait for it, or choose another folder.") from None
@@ -118,7 +121,7 @@ def in_parallel(function: Callable[[T], R], inputs: Sequence[T], workers: int | 
     if workers <= 1:
         return list(with_progress(map(function, inputs)))
     # Forking is unsafe once ITK has started threads.
-    pool = ProcessPoolExecutor(workers, get_context("spawn"))
+    pool = ProcessPoolExecutor(workers, get_context("spawn"), initializer=_end_with_parent)
     try:
         return list(with_progress(pool.map(function, inputs)))
     except BrokenExecutor:
@@ -128,6 +131,17 @@ def in_parallel(function: Callable[[T], R], inputs: Sequence[T], workers: int | 
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _end_with_parent() -> None:
+    """A killed parent cannot stop its workers, so each watches it."""
+
+    def watch() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    Thread(target=watch, daemon=True).start()
 
 
 def _run(job: Job, output: Path, whole_scans: bool) -> _Outcome:
