@@ -1,6 +1,8 @@
 """Writing the DICOM SEG and SR together, since one refers to the other."""
 
+import traceback
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 
 from monai_lung.errors import InputError
@@ -12,7 +14,7 @@ from monai_lung.reports.dicom_sr import build_measurement_report
 
 
 def write_seg_and_sr(seg_path: Path, sr_path: Path, result: Result) -> None:
-    """For a DICOM scan with at least one outline. InputError, and no file, if its headers cannot be referred to."""
+    """For a DICOM scan with at least one outline. InputError, and no file, if they cannot be built."""
     # The libraries' warnings and errors quote header values, the patient's name among them.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -26,4 +28,12 @@ def write_seg_and_sr(seg_path: Path, sr_path: Path, result: Result) -> None:
         except InputError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise InputError("the CT's headers break the DICOM standard; dciodvfy shows where") from error
+            raise InputError(_describe(error)) from error
+
+
+def _describe(error: Exception) -> str:
+    """Where it arose, without its text. Odd headers and a fault in a library or here raise the same kinds of error."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    place = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
+    libraries = " and ".join(f"{name} {version(name)}" for name in ("highdicom", "pydicom"))
+    return f"{place} raised {type(error).__name__}, with {libraries}. Please report this"

@@ -199,6 +199,17 @@ def test_a_source_with_no_study_gives_no_files(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["ct"]
 
 
+def test_a_librarys_failure_is_placed_without_blaming_the_ct_or_quoting_it(tmp_path, monkeypatch):
+    def fail(source_images, **options):
+        raise TypeError(f"cannot take {source_images[0].PatientName}")
+
+    monkeypatch.setattr(hd.seg, "Segmentation", fail)
+    with pytest.raises(InputError, match=f"fail raised TypeError, with highdicom {hd.__version__}") as raised:
+        write(tmp_path, make_slices(PatientName="Private^Name"))
+    assert "CT" not in str(raised.value) and "Private" not in str(raised.value)
+    assert [path.name for path in tmp_path.iterdir()] == ["ct"]
+
+
 @pytest.mark.real_data
 @pytest.mark.parametrize(("patient", "mask"), [("LIDC-IDRI-0006", "nodules"), ("LUNG1-001", "tumour")])
 def test_real_scans_pass_both_tools(tmp_path, real_data, patient, mask):
