@@ -1,8 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST_VENV ?= .venv-lowest
+PYTEST := pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test lint
+# The installs leave compiling to the first import, which is only cheap if Python may keep the result.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install install-lowest demo quick test test-lowest lint
 
 install: $(VENV)/.installed
 
@@ -13,11 +18,23 @@ $(VENV)/.installed: setup.cfg constraints.txt
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[test]'
 	touch $@
 
+install-lowest:
+	$(PYTHON) -m venv $(LOWEST_VENV)
+	sed -nE '/^install_requires/,/^$$/ s/^ +([^ >]+)>=([0-9.]+).*/\1==\2/p' setup.cfg > $(LOWEST_VENV)/lowest.txt
+	$(LOWEST_VENV)/bin/pip install --quiet --no-compile $$(grep '^torch==' $(LOWEST_VENV)/lowest.txt)
+	$(LOWEST_VENV)/bin/pip install --quiet --no-compile --constraint $(LOWEST_VENV)/lowest.txt --editable '.[test]'
+
 demo: install
 	$(BIN)/monai-lung demo --output demo
 
+quick: install
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m quick
+
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+
+test-lowest: install-lowest
+	OMP_NUM_THREADS=1 $(LOWEST_VENV)/bin/$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .
