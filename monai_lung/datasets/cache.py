@@ -1,14 +1,15 @@
 """Prepared training items on disk, mapped into memory a few at a time."""
 
 import io
-import json
 import mmap
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.lib import format as npy
 
 from monai_lung.errors import InputError
 from monai_lung.files import written_whole
@@ -17,7 +18,7 @@ Record = TypeVar("Record")
 
 MAPPED_FILES = 4  # each holds a file descriptor, and the pages that were read from it
 REMEMBERED_LAYOUTS = 4096
-ALIGNMENT_BYTES = 64
+HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 
 
 class DiskCache(Generic[Record]):
@@ -33,11 +34,11 @@ class DiskCache(Generic[Record]):
         self.make = make
 
     def __getitem__(self, index: int) -> list[Record]:
-        path = f"{self.folder}/{index}.arrays"
+        path = f"{self.folder}/{index}.npy"
         try:
             return _read(path, self.kind)
         except (OSError, TypeError, ValueError):  # NumPy raises TypeError for a buffer that is too small
-            _write(Path(path), [vars(record) for record in self.make(index)])
+            _write(Path(path), self.make(index))
             return _read(path, self.kind)
 
 
@@ -46,51 +47,43 @@ def close_caches() -> None:
     _read.cache_clear()
 
 
-def _aligned(size: int) -> int:
-    return size + -size % ALIGNMENT_BYTES
-
-
-def _write(path: Path, records: list[dict[str, Any]]) -> None:
-    """One line of JSON, in which each array is its type, shape and offset; then the arrays. Nothing is pickled."""
-    arrays: list[np.ndarray] = []
-
-    def describe(array: np.ndarray) -> dict[str, Any]:
-        offset = sum(_aligned(earlier.nbytes) for earlier in arrays)
-        arrays.append(np.ascontiguousarray(array))
-        return {"array": [array.dtype.str, array.shape, offset]}
-
-    header = json.dumps(records, default=describe).encode() + b"\n"
+def _write(path: Path, records: list[Any]) -> None:
+    dtype, values = _packed(records)
     try:
-        with written_whole(path) as temporary, temporary.open("wb") as file:
-            for part in (header, *arrays):
-                file.write(bytes(-file.tell() % ALIGNMENT_BYTES))
-                file.write(part)  # type: ignore[arg-type]
+        with written_whole(path) as temporary:
+            np.save(temporary, np.array(values, dtype), allow_pickle=False)
     except OSError as error:
-        raise InputError(f"Cannot write the cache in {path.parent}: {error.strerror}. Try --cache_dir.") from error
+        cause = error.strerror or error
+        raise InputError(f"Cannot write the cache in {path.parent}: {cause}. Try --cache_dir.") from error
+
+
+def _packed(value: Any) -> tuple[np.dtype, Any]:
+    """The type and the content of one structured value. Lists and dataclasses become structures, and None a byte."""
+    if is_dataclass(value):
+        value = list(vars(value).values())
+    if isinstance(value, list):
+        parts = [_packed(part) for part in value]
+        return np.dtype([("", dtype) for dtype, _ in parts], align=True), tuple(content for _, content in parts)
+    array = np.asarray(b"-" if value is None else value)
+    return np.dtype((array.dtype, array.shape)), array
+
+
+def _unpacked(array: np.ndarray) -> Any:
+    if array.dtype.names is not None:
+        return [_unpacked(array[name]) for name in array.dtype.names]
+    return array if array.ndim else None if array.dtype.kind == "S" else array.item()
 
 
 @lru_cache(MAPPED_FILES)
 def _read(path: str, kind: Any) -> list[Any]:
+    """As `np.load(path, "r")`, which would spend much of a step on parsing the same headers again."""
     with io.FileIO(path) as file:
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    layout = _layout(content.readline())
-    return [kind(**{name: _restored(value, content) for name, value in fields.items()}) for fields in layout]
-
-
-def _restored(value: Any, content: mmap.mmap) -> Any:
-    if isinstance(value, tuple):
-        return np.ndarray(value[0], value[1], content, value[2])
-    return [_restored(part, content) for part in value] if isinstance(value, list) else value
+    header = content[: content.find(b"\n", npy.MAGIC_LEN + 4) + 1]
+    return [kind(*fields) for fields in _unpacked(np.ndarray((), _dtype_in(header), content, len(header)))]
 
 
 @lru_cache(REMEMBERED_LAYOUTS)
-def _layout(header: bytes) -> list[dict[str, Any]]:
-    """The records, with each array as (shape, type, offset in the file)."""
-
-    def located(fields: dict[str, Any]) -> Any:
-        if "array" not in fields:
-            return fields
-        dtype, shape, offset = fields["array"]
-        return shape, np.dtype(dtype), _aligned(len(header)) + offset
-
-    return json.loads(header, object_hook=located)
+def _dtype_in(header: bytes) -> np.dtype:
+    file = io.BytesIO(header)
+    return HEADER_READERS[npy.read_magic(file)](file, max_header_size=len(header))[2]

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from monai.data.utils import set_rnd
 from monai.transforms import Randomizable
 
 from monai_lung.data.references import all_nodules_labelled, references_in
 from monai_lung.datasets.cache import DiskCache
+from monai_lung.datasets.steps import Steps
 from monai_lung.nodules.find import FindSettings, lungs_to_search, search_box
 from monai_lung.nodules.model import Predict
 from monai_lung.samples.finder.sampler import PatchSampler
@@ -23,9 +25,11 @@ DRAWN_AT_ONCE = 32  # each holds a file open
 class FinderPatches(Randomizable, torch.utils.data.Dataset):
     """`length` random patches an epoch from crops and whole scans.
 
+    A "label" is each pixel's worth as background and as nodule, in the order of the logits.
+
     Args:
         data: datalist items.
-        transform: loads an item, as `LoadImageAsHUd` does.
+        transform: loads an item, as `LoadImageAsHUd` does. Its random steps are applied to each patch.
         settings: `FindSettings`.
         cache_dir: a folder for this data, this transform and these settings alone.
     """
@@ -41,6 +45,7 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
     ) -> None:
         self.data = data
         self.transform = transform
+        self.steps = Steps(transform)
         self.settings = FindSettings(**settings)
         self.length = length
         self.patch_px = patch_px
@@ -49,6 +54,12 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
     @cached_property
     def sampler(self) -> PatchSampler:
         return PatchSampler(self._cached, len(self.data), self.settings, self.patch_px)
+
+    def set_random_state(self, seed: int | None = None, state: np.random.RandomState | None = None) -> "FinderPatches":
+        super().set_random_state(seed, state)
+        if seed is not None:
+            set_rnd(self.transform, seed + 1)
+        return self
 
     def fill_cache(self) -> None:
         _ = self.sampler
@@ -63,9 +74,9 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
         """A `DataLoader` asks for a batch this way."""
         samples: list[dict[str, torch.Tensor]] = []
         while count := min(len(indices) - len(samples), DRAWN_AT_ONCE):
-            patches, weights = map(torch.from_numpy, self.sampler.draw(count, self._generator()))
-            samples += [{"image": image, "label": label} for image, label in zip(patches, weights, strict=True)]
-        return samples
+            patches, worths = map(torch.from_numpy, self.sampler.draw(count, self._generator()))
+            samples += [{"image": image, "label": label} for image, label in zip(patches, worths.flip(1), strict=True)]
+        return [self.steps.augmented(sample) for sample in samples]
 
     def mine(self, predict: Predict, area_m2: float) -> None:
         """Search that area of slices for false alarms, on which the following patches dwell."""
@@ -78,12 +89,12 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
         return self.cache[index][0]
 
     def _prepare(self, index: int) -> list[FinderVolume]:
-        return [_volume(self.transform(self.data[index]), self.settings)]
+        return [_volume(self.steps.prepared(self.data[index]), self.settings)]
 
 
 def _volume(item: Mapping[str, Any], settings: FindSettings) -> FinderVolume:
     scan = to_scan(item["image"])
-    lungs = lungs_to_search(scan)
+    lungs = to_axial(item["lungs"]) if "lungs" in item else lungs_to_search(scan)
     box = search_box(scan.grid, lungs)
     label = to_axial(item["label"])[box]
     return prepare_volume(

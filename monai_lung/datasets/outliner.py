@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from monai.data import Dataset
-from monai.transforms import Compose, Randomizable, RandomizableTrait
+from monai.transforms import Compose, Randomizable
 
 from monai_lung.ct.lungs import NoLungsError
 from monai_lung.data.references import all_nodules_labelled
 from monai_lung.datasets.cache import DiskCache
+from monai_lung.datasets.steps import Steps
 from monai_lung.errors import InputError
 from monai_lung.nodules.find import lungs_to_search
 from monai_lung.nodules.outline.views import OutlineSettings
@@ -82,7 +83,7 @@ class NoduleViews(Dataset):
 
     Args:
         data: datalist items.
-        transform: `CutNodulesd` is its last step before the first random one.
+        transform: has `CutNodulesd` and `RandNoduleViewd`. Its other random steps are applied to each view.
         cache_dir: a folder for this data and this transform alone.
         chests: its views take the place of some.
     """
@@ -95,7 +96,9 @@ class NoduleViews(Dataset):
         chests: ChestViews | None = None,
     ) -> None:
         super().__init__(data, transform)
-        self.first_random = transform.get_index_of_first(lambda step: isinstance(step, RandomizableTrait))
+        self.steps = Steps(transform)
+        if self.steps.view is None:
+            raise InputError("The outliner's train#preprocessing needs CutNodulesd and RandNoduleViewd.")
         self.cache = DiskCache(cache_dir, TrainingNodule, self._cut)
         self.chests = chests
 
@@ -106,13 +109,9 @@ class NoduleViews(Dataset):
             _ = self.chests.usable
 
     def _cut(self, index: int) -> list[TrainingNodule]:
-        return self.transform(self.data[index], end=self.first_random)["nodules"]
+        return self.steps.prepared(self.data[index])["nodules"]
 
     def _transform(self, index: int) -> Any:
-        item: Any = {"nodules": self.cache[index]}
-        steps = self.transform.transforms[self.first_random :]
-        if self.chests and (view := self.chests.draw(item["nodules"])):
-            item, steps = view, steps[1:]
-        for step in steps:  # Compose's own loop costs as much as the disk
-            item = step(item)
-        return item
+        nodules = self.cache[index]
+        view = self.chests and self.chests.draw(nodules)
+        return self.steps.augmented(view or self.steps.view({"nodules": nodules}))

@@ -1,6 +1,5 @@
 """The config that MONAI is running, with the user's overrides: checking it, and keeping a copy."""
 
-import inspect
 import json
 import re
 import sys
@@ -10,36 +9,28 @@ from difflib import get_close_matches
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any
 
 from monai.bundle import ConfigParser, ConfigWorkflow, ReferenceResolver
 
 from monai_lung.bundle_folder import BundleFolder
+from monai_lung.engines.job import capture_workflow, input_error_in, job_parser, within
+from monai_lung.engines.reproducible import padded
 from monai_lung.errors import InputError
+from monai_lung.model_kinds import kind_with
 
 Config = dict[str, Any]
-T = TypeVar("T")
 
 PATH_IDS = ("bundle_root", "dataset_dir", "scans_dir", "luna16_dir", "output_dir", "cache_dir", "start_from", "points")
 # Where a job runs and reports. These change no weights and may name people or machines, so they are never stored.
-LOCAL_IDS = (*PATH_IDS, "tracking_uri", "experiment_name", "run_name", "mlflow", "device", "amp", "bfloat16", "workers")
+MACHINE_IDS = ("device", "amp", "bfloat16", "workers")
+LOCAL_IDS = (*PATH_IDS, *MACHINE_IDS, "series", "tracking_uri", "experiment_name", "run_name", "mlflow")
 JOB_IDS = ("training", "calibration", "evaluation", "inference")
 ENTRY_IDS = ("imports", "initialize", "run", "finalize", "_meta_", *JOB_IDS)
 TRACKING_IDS = ("trainer", "validator", "evaluator", "is_not_rank0", "save_execute_config")
 COUNT_IDS = ("epochs", "steps_per_epoch", "batch_size", "val_interval", "patience")
 # The command line hands these over as text, and "false" would count as true.
 JSON_WORDS = {"true": True, "false": False, "null": None}
-
-
-def _caller(kind: type[T]) -> T:
-    """MONAI gives a component no access to the config it stands in, except through the call stack."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if isinstance(owner := frame.f_locals.get("self"), kind):
-            return owner
-        frame = frame.f_back
-    raise RuntimeError(f"This works only in a config that a {kind.__name__} is running.")
 
 
 def leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -57,7 +48,7 @@ def leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def running_config() -> Config:
     """The merged configs and overrides as plain JSON, less what `--tracking mlflow` adds."""
-    config = json.loads(json.dumps(_caller(ConfigParser).get(), default=lambda value: type(value).__name__))
+    config = json.loads(json.dumps(job_parser().get(), default=lambda value: type(value).__name__))
     config.pop("_meta_", None)
     for group in (config, config.get("train", {}), config.get("validate", {})):
         if "handlers" in group:
@@ -67,7 +58,7 @@ def running_config() -> Config:
 
 def portable(config: Config, defaults: Config) -> Config:
     """The config with its paths and addresses back at their defaults, whatever a user has typed into `defaults`."""
-    defaults = defaults | dict.fromkeys((*PATH_IDS, "tracking_uri", "run_name")) | _own_folders(defaults)
+    defaults = defaults | dict.fromkeys((*PATH_IDS, "series", "tracking_uri", "run_name")) | _own_folders(defaults)
     return {key: deepcopy(defaults.get(key) if key in LOCAL_IDS else value) for key, value in config.items()}
 
 
@@ -121,13 +112,16 @@ def run_configs(bundle: Path, names: list[str], **overrides: Any) -> None:
 
 
 def check_config(files: list[str]) -> None:
-    """Refuse mistyped overrides, and have the command line end an `InputError` with its message alone.
+    """Capture the job's config for its components, and refuse mistyped overrides. It begins every `initialize`.
 
     `files` names the bundle's configs that this job is made of, such as ["train", "evaluate"].
     """
-    if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
-        sys.excepthook = _print_input_error
-    workflow = _caller(ConfigWorkflow)
+    workflow = capture_workflow()
+    with within(workflow.parser):
+        _check_workflow(workflow, files)
+
+
+def _check_workflow(workflow: ConfigWorkflow, files: list[str]) -> None:
     parser = workflow.parser
     for key, value in list(leaves(parser.get())):
         if isinstance(value, str) and value in JSON_WORDS:
@@ -143,7 +137,20 @@ def check_config(files: list[str]) -> None:
     for key in COUNT_IDS:
         if key in parser and (type(count := parser.get_parsed_content(key)) is not int or count < 1):
             raise InputError(f"--{key} must be a whole number of at least 1, not {count!r}.")
+    if files == ["train"]:
+        _fit_network(parser, bundle)
     parser.parse(reset=True)
+
+
+def _fit_network(parser: ConfigParser, bundle: BundleFolder) -> None:
+    if not isinstance(parser["network_def"], dict):
+        raise InputError('--network_def must be a class and its arguments, as in {"_target_": "UNet", ...}.')
+    if (root := str(bundle.root.resolve())) not in sys.path:
+        sys.path.insert(1, root)  # as MONAI does once the job runs, for a network in the bundle's scripts folder
+    model = model_definition(running_config())
+    kind_with(model["settings"]).shapes(model["settings"])
+    if (fitted := padded(**model)) != model["network_def"]:
+        parser["network_def"] = fitted
 
 
 def _as_path(key: str, value: Any) -> str:
@@ -186,21 +193,3 @@ def _ids(config: Config) -> Iterator[str]:
     yield from config
     for group in ("train", "validate"):
         yield from (f"{group}#{key}" for key in config.get(group, {}))
-
-
-def input_error_in(error: BaseException | None) -> InputError | None:
-    """The `InputError` that MONAI has wrapped in its own errors, if there is one."""
-    while error is not None and not isinstance(error, InputError):
-        error = error.__cause__
-    return error
-
-
-def _print_input_error(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-    if cause := input_error_in(error):
-        print(f"error: {cause}", file=sys.stderr)
-    elif str(error).startswith("Failed to instantiate") and isinstance(error.__cause__, TypeError | ValueError):
-        print(f"error: {str(error).partition(' with keywords')[0]}: {error.__cause__}", file=sys.stderr)
-    elif isinstance(error, KeyboardInterrupt):
-        print("Interrupted.", file=sys.stderr)
-    else:
-        sys.__excepthook__(kind, error, traceback)

@@ -10,17 +10,17 @@ from monai.data import Dataset, list_data_collate
 
 from monai_lung.ct.points import points_for
 from monai_lung.ct.reading import find_scans
-from monai_lung.engines.config import input_error_in
+from monai_lung.engines.job import input_error_in
 from monai_lung.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 
-def scan_items(dataset_dir: str | None, points: str | None = None) -> list[dict[str, Any]]:
+def scan_items(dataset_dir: str | None, points: str | None = None, series: str | None = None) -> list[dict[str, Any]]:
     """An item for each scan under `dataset_dir`. With a points file, scans that it does not name are passed over."""
     if not dataset_dir:
         raise InputError("Give --dataset_dir, the folder that holds the scans.")
-    sources = find_scans([Path(dataset_dir)])
+    sources = find_scans([Path(dataset_dir)], series and str(series))
     if points is None:
         return [{"image": source} for source in sources]
     by_scan = points_for(Path(points), [source.id for source in sources])

@@ -6,6 +6,7 @@ import logging
 import shutil
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -20,13 +21,17 @@ from monai.engines import SupervisedTrainer
 from monai_lung import __version__
 from monai_lung.bundle_folder import BundleFolder, write_json
 from monai_lung.data.datalist import Datalist
+from monai_lung.data.splits import patient_hash
 from monai_lung.datasets.cache import close_caches
 from monai_lung.engines import ranks
 from monai_lung.engines.config import Config, model_definition, portable, recipe_of, running_config, without_overlay
 from monai_lung.engines.export import export_onnx
+from monai_lung.engines.job import job_parser
+from monai_lung.engines.reproducible import check_network, check_samples
 from monai_lung.engines.weights import load_tensors, load_weights, save_tensors, weights_of
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of, written_whole
+from monai_lung.losses import AnyLoss
 from monai_lung.model_kinds import kind_with
 
 logger = logging.getLogger(__name__)
@@ -94,6 +99,7 @@ class TrainingRun:
         ranks.refuse_unjoined_ranks("multi_gpu_train")
         self.source = BundleFolder(Path(bundle_root))
         self.output = BundleFolder(Path(output_dir))
+        self.datalist = datalist
         self.lr_scheduler = lr_scheduler
         self.starting_weights = _weights_at(Path(start_from)) if start_from else None
         defaults, overlay = self.source.config("train"), self.source.config("multi_gpu_train") if ranks.joined() else {}
@@ -101,10 +107,7 @@ class TrainingRun:
         if "volume_interval" in self.config["settings"]:  # it belongs to other weights
             self.config["settings"]["volume_interval"] = None
         inherited = BundleFolder(self.starting_weights.parent.parent).read_record() if self.starting_weights else {}
-        self.patients = {
-            key: datalist.patient_hashes(split).union(inherited.get(key, []))
-            for key, split in (("trained_on", "training"), ("chosen_on", "validation"))
-        }
+        self.patients = {key: set(inherited.get(key, [])) for key in ("trained_on", "chosen_on")}
         self.recipe = recipe_of(self.config) | {
             "data": datalist.fingerprint,
             "start_from": self.starting_weights and sha256_of(self.starting_weights),
@@ -127,9 +130,16 @@ class TrainingRun:
         self.best_weights: dict[str, torch.Tensor] = {}
         self._published_epoch: int | None = None
         self._scaler_state: dict[str, Any] | None = None
-        ranks.on_first_rank(self._read_checkpoint)  # refuse now, before anything is written
+        self._is_new = ranks.on_first_rank(lambda: not self._read_checkpoint())  # refuses before anything is written
 
     def train(self, trainer: SupervisedTrainer) -> None:
+        parser = job_parser()
+        training = _sources(trainer.data_loader)
+        validation = _sources(parser.get_parsed_content("validate#dataloader", default=None))
+        for key, split, sources in (("trained_on", "training", training), ("chosen_on", "validation", validation)):
+            self.patients[key] |= self._patients_of(sources, split)
+        if self._is_new:  # a run that has begun may always end
+            _check_recipe(trainer, training + validation)
         with ExitStack() as held:
             ranks.on_first_rank(lambda: self._lock(held))
             checkpoint = ranks.on_first_rank(self._read_checkpoint)
@@ -163,6 +173,20 @@ class TrainingRun:
         self.progress.calibration_rules = kind_with(self.config["settings"]).rules
         self.save(trainer)
         self._write_bundle()
+
+    def _patients_of(self, sources: list[Any], split: str) -> set[str]:
+        """Those whom the data sets really hold, since an override may have changed their `data`."""
+        items = [item for source in sources for item in getattr(source, "data", self.datalist[split])]
+        checked = defaultdict(list)
+        for item in self.datalist["training"] + self.datalist["validation"]:
+            checked[item["image"]].append(item)
+        for item in items:
+            if self._is_new and item not in checked[item["image"]]:
+                raise InputError(
+                    f'{item["image"]} is not as the "training" or "validation" split of {self.datalist.path} has it. '
+                    "List it there, so that it is checked and its patient is recorded."
+                )
+        return {patient_hash(str(item["patient"])) for item in items if "patient" in item}
 
     def _read_checkpoint(self) -> dict[str, Any] | None:
         """The checkpoint to resume, or None if nothing is trained yet. Refuses a folder that holds something else."""
@@ -282,6 +306,23 @@ class TrainingRun:
         if self.progress.calibration is not None:
             record["calibration"] = self.output.identity() | {"rules": self.progress.calibration_rules}
         self.output.write_record(record)
+
+
+def _sources(loader: Any) -> list[Any]:
+    """A loader's data set, and the whole scans that the outliner's draws on besides."""
+    dataset = getattr(loader, "dataset", None)
+    return [dataset, chests] if (chests := getattr(dataset, "chests", None)) else [dataset]
+
+
+def _check_recipe(trainer: SupervisedTrainer, sources: list[Any]) -> None:
+    model = model_definition(running_config())
+    if ranks.unwrapped(trainer.network) is not job_parser().get_parsed_content("network_def"):
+        raise InputError("The trained bundle keeps only network_def, so change that and not --network.")
+    for source in sources:
+        check_samples(source, model["settings"])
+    logits_shape = check_network(**model)
+    if isinstance(trainer.loss_function, AnyLoss):
+        trainer.loss_function.check(logits_shape, trainer.state.device)
 
 
 def _fill_cache(trainer: SupervisedTrainer) -> None:

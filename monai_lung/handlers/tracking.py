@@ -2,6 +2,9 @@
 
 import logging
 import os
+import shlex
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,9 +12,10 @@ from ignite.engine import Events
 from monai.engines import SupervisedTrainer
 from monai.utils import path_to_sqlite_uri
 
-from monai_lung.bundle_folder import read_json
+from monai_lung.bundle_folder import BundleFolder, read_json
 from monai_lung.engines import TrainingRun, ranks
 from monai_lung.engines.config import leaves
+from monai_lung.engines.job import running_parser
 from monai_lung.errors import InputError
 from monai_lung.files import written_whole
 from monai_lung.handlers.overlays import OverlayPicture
@@ -23,6 +27,12 @@ logger = logging.getLogger(__name__)
 
 LOCAL = "local"  # as a tracking URI: the output folder, whatever MLFLOW_TRACKING_URI says
 RUN_KEY_TAG = "monai_lung.run_key"
+ARTIFACT_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def open_experiment(folder: Path, tracking_uri: str | None, name: str) -> tuple["MlflowClient", str]:
@@ -42,7 +52,8 @@ def open_experiment(folder: Path, tracking_uri: str | None, name: str) -> tuple[
             with written_whole(database) as temporary:
                 MlflowClient(path_to_sqlite_uri(temporary)).search_experiments()
         uri, artifacts = path_to_sqlite_uri(database), (database.parent / "mlruns").as_uri()
-        logger.info(f"To see the run: mlflow ui --backend-store-uri {uri}")
+        _follow_move(database, artifacts)
+        logger.info(f"To see the run: MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(uri)}")
     try:
         client = MlflowClient(uri)
         experiment = client.get_experiment_by_name(name)
@@ -51,9 +62,31 @@ def open_experiment(folder: Path, tracking_uri: str | None, name: str) -> tuple[
         raise InputError(f"MLflow cannot be used; check --tracking_uri or MLFLOW_TRACKING_URI. {error}") from error
 
 
-def log_evaluation(summary_file: Path, tracking_uri: str | None, experiment_name: str, run_name: str) -> None:
-    """The summary only: the table of nodules names patients."""
-    client, experiment = open_experiment(summary_file.parent, tracking_uri, experiment_name)
+def _follow_move(database: Path, artifacts: str) -> None:
+    """MLflow stores where its files are as full paths, and has no call that changes them."""
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        places = connection.execute("SELECT artifact_location FROM experiments").fetchall()
+        for old in {place for (place,) in places if place.startswith("file:") and place.endswith("/mlruns")}:
+            for table, column in ARTIFACT_COLUMNS if old != artifacts else ():
+                connection.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE {column} = :old OR instr({column}, :old || '/') = 1",
+                    {"old": old, "new": artifacts},
+                )
+
+
+def log_evaluation(
+    summary_file: Path, tracking_uri: str | None, experiment_name: str, run_name: str, bundle: Path | None = None
+) -> None:
+    """The summary only: the table of nodules names patients.
+
+    The local store is that of `bundle`, by default the running job's, if that is a training run's folder.
+    """
+    if bundle is None and (parser := running_parser.get()) is not None:
+        bundle = Path(parser.get_parsed_content("bundle_root"))
+    if bundle is None or not (BundleFolder(bundle).checkpoint.exists() and os.access(bundle, os.W_OK)):
+        bundle = summary_file.parent
+    client, experiment = open_experiment(bundle, tracking_uri, experiment_name)
     from mlflow.entities import Metric, Param
 
     summary = read_json(summary_file)

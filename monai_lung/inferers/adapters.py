@@ -6,9 +6,14 @@ import numpy as np
 import torch
 from monai.data import MetaTensor
 
+from monai_lung.ct.scan import Scan
+from monai_lung.errors import InputError
 from monai_lung.nodules.model import Predict, finite
+from monai_lung.transforms.conversion import to_scan
 
 Network = Callable[..., torch.Tensor]
+
+LEAST_RANGE_HU = 50
 
 
 def only_image(inputs: torch.Tensor) -> MetaTensor:
@@ -17,6 +22,16 @@ def only_image(inputs: torch.Tensor) -> MetaTensor:
     image = inputs[0]
     assert isinstance(image, MetaTensor)
     return image
+
+
+def scan_in_hu(image: MetaTensor) -> Scan:
+    scan = to_scan(image)
+    if (low := scan.hu.min()) > -LEAST_RANGE_HU and (high := scan.hu.max()) < LEAST_RANGE_HU:
+        raise InputError(
+            f"The image runs from {low:g} to {high:g}, so it is not in HU. The inferer windows it as the network was "
+            "trained: take WindowHUd or any normalisation out of the preprocessing."
+        )
+    return scan
 
 
 def channels_last(axes: int) -> torch.memory_format:

@@ -8,9 +8,9 @@ import torch
 from monai.data import list_data_collate
 from monai.inferers import Inferer
 
-from monai_lung.inferers.adapters import Network, only_image, predict_with
+from monai_lung.inferers.adapters import Network, only_image, predict_with, scan_in_hu
 from monai_lung.nodules.find import FindSettings, candidate_rows, find_candidates, lungs_to_search
-from monai_lung.transforms.conversion import from_axial, to_axial, to_scan
+from monai_lung.transforms.conversion import from_axial, to_axial
 
 
 class FindInferer(Inferer):
@@ -25,7 +25,7 @@ class FindInferer(Inferer):
 
     def __call__(self, inputs: torch.Tensor, network: Network, lungs: torch.Tensor | None = None) -> torch.Tensor:
         image = only_image(inputs)
-        scan = to_scan(image)
+        scan = scan_in_hu(image)
         mask = lungs_to_search(scan) if lungs is None else to_axial(only_image(lungs))
         candidates = find_candidates(scan, mask, predict_with(network, inputs.device), self.settings)
         labels = np.zeros(scan.hu.shape, np.float32)

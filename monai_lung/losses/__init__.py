@@ -1,6 +1,7 @@
 """Losses that the bundles name."""
 
+from monai_lung.losses.adapter import AnyLoss
 from monai_lung.losses.bce_dice import BCEDiceLoss
 from monai_lung.losses.finder import WeightedFocalLoss
 
-__all__ = ["BCEDiceLoss", "WeightedFocalLoss"]
+__all__ = ["AnyLoss", "BCEDiceLoss", "WeightedFocalLoss"]

@@ -1,12 +1,9 @@
 """S³TU-Net's loss."""
 
-import torch
-from monai.losses import DiceLoss
-from torch import nn
-from torch.nn import functional as F
+from monai.losses import DiceCELoss
 
 
-class BCEDiceLoss(nn.Module):
+class BCEDiceLoss(DiceCELoss):
     """Binary cross-entropy plus the squared Dice loss (the paper's Eq. 15), on one channel of logits.
 
     Both are smallest where the prediction equals a soft target. Dice is taken over the batch, since a slice past a
@@ -14,10 +11,4 @@ class BCEDiceLoss(nn.Module):
     """
 
     def __init__(self, bce_weight: float = 4.0) -> None:
-        super().__init__()
-        self.bce_weight = bce_weight
-        self.dice = DiceLoss(sigmoid=True, squared_pred=True, batch=True, smooth_nr=1, smooth_dr=1)
-
-    def forward(self, logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        logits = logits.float()
-        return self.bce_weight * F.binary_cross_entropy_with_logits(logits, target) + self.dice(logits, target)
+        super().__init__(sigmoid=True, squared_pred=True, batch=True, smooth_nr=1, smooth_dr=1, lambda_ce=bce_weight)

@@ -3,7 +3,7 @@
 from monai_lung.transforms.intensity import EnhanceContrastd, SegmentLungsd, WindowHUd
 from monai_lung.transforms.load import LoadImageAsHUd
 from monai_lung.transforms.points import PickPointsd
-from monai_lung.transforms.scans import CheckPointsd, FindLungsd
+from monai_lung.transforms.scans import CheckPointsd
 from monai_lung.transforms.spatial import CropROId, ResampleIsotropicd
 from monai_lung.transforms.targets import FinderTargetsd, OffCentred
 from monai_lung.transforms.views import CutNodulesd, RandNoduleViewd
@@ -13,7 +13,6 @@ __all__ = [
     "CropROId",
     "CutNodulesd",
     "EnhanceContrastd",
-    "FindLungsd",
     "FinderTargetsd",
     "LoadImageAsHUd",
     "OffCentred",

@@ -13,6 +13,7 @@ from monai_lung.ct.lungs import segment_lungs
 from monai_lung.ct.lungs.morphology import dilate
 from monai_lung.ct.scan import AIR_HU
 from monai_lung.ct.window import LUNG_WINDOW_HU, apply_window
+from monai_lung.nodules.find import lungs_to_search
 from monai_lung.transforms.conversion import from_axial, to_scan
 
 
@@ -84,6 +85,7 @@ class SegmentLungsd(MapTransform):
         mask_key: where the mask goes.
         blank_outside: also turn the image into air wherever it is more than `margin_mm` from the lungs.
         margin_mm: keeps the pleura, and the nodules on it that a lung mask cuts into. The mask itself has no margin.
+        allow_crops: add no mask to an image that is too small for one. The finder then searches all of it.
     """
 
     def __init__(
@@ -93,6 +95,7 @@ class SegmentLungsd(MapTransform):
         mask_key: str = "lungs",
         blank_outside: bool = False,
         margin_mm: float = 10.0,
+        allow_crops: bool = False,
         allow_missing_keys: bool = False,
     ) -> None:
         super().__init__(keys, allow_missing_keys)
@@ -103,12 +106,15 @@ class SegmentLungsd(MapTransform):
         self.mask_key = mask_key
         self.blank_outside = blank_outside
         self.margin_mm = margin_mm
+        self.allow_crops = allow_crops
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result = dict(data)
         for key in self.key_iterator(result):
             scan = to_scan(data[key])
-            lungs = segment_lungs(scan)
+            lungs = lungs_to_search(scan) if self.allow_crops else segment_lungs(scan)
+            if lungs is None:
+                continue
             result[self.mask_key] = from_axial(lungs, data[key])
             if self.blank_outside:
                 kept = dilate(lungs > 0, self.margin_mm, scan.grid.spacing_mm)

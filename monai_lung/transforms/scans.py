@@ -6,8 +6,8 @@ from typing import Any
 from monai.transforms import Transform
 
 from monai_lung.errors import InputError
-from monai_lung.nodules.find import WIDEST_CROP_MM, lungs_to_search
-from monai_lung.transforms.conversion import from_axial, to_scan
+from monai_lung.nodules.find import WIDEST_CROP_MM
+from monai_lung.transforms.conversion import to_scan
 
 
 class CheckPointsd(Transform):
@@ -27,11 +27,3 @@ class CheckPointsd(Transform):
                 "outlined from its centre; give --points."
             )
         return dict(data)
-
-
-class FindLungsd(Transform):
-    """Add "lungs" to all but a crop. A scan without lungs thus fails here, where the other scans go on."""
-
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        lungs = lungs_to_search(to_scan(data["image"]))
-        return dict(data) if lungs is None else {**data, "lungs": from_axial(lungs, data["image"])}

@@ -80,7 +80,7 @@ def test_more_items_keep_no_more_voxels_in_memory(items, tmp_path, samples_of):
         arrays = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
     finally:
         tracemalloc.stop()
-    assert sum(trace.size for trace in arrays.traces) < (tmp_path / "many/0.arrays").stat().st_size
+    assert sum(trace.size for trace in arrays.traces) < (tmp_path / "many/0.npy").stat().st_size
     assert _read.cache_info().currsize <= MAPPED_FILES
 
 
@@ -92,12 +92,12 @@ def test_a_run_notices_a_changed_file_and_removes_its_cache(dataset_copy, tmp_pa
         pytest.raises(KeyboardInterrupt),
     ):
         train(dataset_copy, tmp_path / "out", **options)
-    assert len(list((tmp_path / (cache or "out")).rglob("*.arrays"))) == 4
+    assert len(list((tmp_path / (cache or "out")).rglob("*.npy"))) == 4
     for number in range(4):
         write_item(dataset_copy, f"Doe-training-{number}", ball((4, 12, 16), 3))
     again, fresh = (train(dataset_copy, tmp_path / name, **options) for name in ("out", "fresh"))
     assert sha256_of(again / "models/model.pt") == sha256_of(fresh / "models/model.pt")
-    assert not list(tmp_path.rglob("*.arrays")) and "scratch" not in (again / "configs/train.json").read_text()
+    assert not list(tmp_path.rglob("*.npy")) and "scratch" not in (again / "configs/train.json").read_text()
 
 
 def test_runs_share_a_cache_only_if_they_prepare_their_items_alike(dataset, tmp_path, no_export):
@@ -106,11 +106,11 @@ def test_runs_share_a_cache_only_if_they_prepare_their_items_alike(dataset, tmp_
         train(dataset, tmp_path / "first")
         with patch.object(CutNodulesd, "__call__", side_effect=AssertionError):
             second = train(dataset, tmp_path / "second", seed=1)
-        assert len(list(tmp_path.rglob("*.arrays"))) == 4
+        assert len(list(tmp_path.rglob("*.npy"))) == 4
         train(dataset, tmp_path / "other", **{"settings#view_px": 20})
-        assert len(list(tmp_path.rglob("*.arrays"))) == 8
+        assert len(list(tmp_path.rglob("*.npy"))) == 8
     assert sha256_of(second / "models/model.pt") == sha256_of(alone / "models/model.pt")
-    assert not list(tmp_path.rglob("*.arrays"))
+    assert not list(tmp_path.rglob("*.npy"))
 
 
 def test_a_cache_that_cannot_be_written_is_named(dataset, tmp_path):

@@ -1,11 +1,15 @@
 import shutil
 
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 
 from monai_lung.cli import main
 from monai_lung.ct.grid import Grid
+from monai_lung.ct.reading import find_scans
+from monai_lung.ct.scan import Scan
+from monai_lung.data.phantom import write_dicom
 from monai_lung.errors import InputError
 from tests.bundle_runs import GRID, ball, run, write_item
 
@@ -71,6 +75,23 @@ def test_a_rerun_replaces_its_own_mask_but_not_a_corrected_one(trained, tmp_path
     with pytest.raises(InputError, match="are kept"):
         infer(trained, tmp_path)
     assert mask.read_bytes() == corrected.read_bytes()
+
+
+def test_the_series_that_inference_advises_can_be_given(trained, tmp_path):
+    for name, step in (("thin", 1), ("thick", 2)):
+        hu = np.where(ball((4, 12, 15), 5), 30, -850).astype(np.int16)
+        write_dicom(Scan.from_stored(hu[::step], GRID.crop(np.s_[::step, :, :])), tmp_path / "image" / name)
+    wanted, _ = find_scans([tmp_path / "image"])
+    uid = pydicom.dcmread(wanted.files[0]).SeriesInstanceUID
+    infer(trained, tmp_path, series=uid)
+    assert len(list(tmp_path.glob("out/*/nodules.nii.gz"))) == 1
+
+
+def test_an_image_that_is_windowed_already_is_refused(trained, tmp_path):
+    write_item(tmp_path, "crop", ball((4, 12, 15), 5))
+    window = {"preprocessing#transforms#1": {"_target_": "monai_lung.transforms.WindowHUd"}}
+    with pytest.raises(InputError, match="not in HU"):
+        infer(trained, tmp_path, **window)
 
 
 def test_a_bundle_without_weights_does_not_borrow_any(trained_copy, tmp_path):

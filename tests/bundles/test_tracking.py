@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -111,6 +112,16 @@ def test_a_server_gets_everything_despite_a_dropped_call(server, dataset, tmp_pa
     evaluation, _ = runs_at(server)[1]
     assert evaluation.data.params["split"] == "test" and "reader_to_reader_dice" in evaluation.data.metrics
     assert not list(tmp_path.rglob("mlflow.db")) and not (tmp_path / "ignored.db").exists()
+
+
+def test_evaluation_joins_the_runs_store_which_survives_a_move(dataset, tmp_path, capsys, no_export):
+    moved = shutil.move(train(dataset, tmp_path / "first", epochs=1, mlflow=True), tmp_path / "moved to")
+    assert "MLFLOW_DISABLE_TELEMETRY=true mlflow ui" in capsys.readouterr().out
+    run(moved, ["train", "evaluate"], dataset_dir=dataset)
+    client, (evaluation, training) = runs_at(f"sqlite:///{moved}/mlflow.db")
+    assert [file.path for file in client.list_artifacts(evaluation.info.run_id)] == ["test_summary.json"]
+    assert [file.path for file in client.list_artifacts(training.info.run_id, "models")] == ["models/model.pt"]
+    assert list(tmp_path.rglob("mlflow.db")) == [moved / "mlflow.db"] and not (tmp_path / "first").exists()
 
 
 def test_an_unusable_tracking_uri_is_named(dataset, tmp_path):

@@ -18,7 +18,7 @@ def test_bce_dice_is_least_at_the_soft_target():
 
 def test_focal_loss_by_hand():
     logits = torch.tensor([0.2, 0.8]).log().reshape(1, 2, 1, 1).expand(1, 2, 1, 3)
-    nodule_background_unknown = torch.tensor([[0.5, 0, 0], [0, 1, 0]]).reshape(1, 2, 1, 3)
+    nodule_background_unknown = torch.tensor([[0, 1, 0], [0.5, 0, 0]]).reshape(1, 2, 1, 3)
     expected = 0.5 * 0.2**2 * 0.223144 + 0.8**2 * 1.609438
     assert WeightedFocalLoss()(logits, nodule_background_unknown).item() == pytest.approx(expected, rel=1e-4)
 
