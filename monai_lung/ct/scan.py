@@ -10,6 +10,7 @@ from monai_lung.ct.grid import Grid, Reorientation
 from monai_lung.errors import InputError
 
 AIR_HU = -1000
+NARROWEST_CHEST_MM = 180.0  # a narrower image is a crop: nothing in it tells one lung from the other
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class ScanInfo:
 
     id: str = "scan"
     path: Path | None = None
-    dicom_files: tuple[Path, ...] = ()  # in the stored grid's slice order; a single file if multi-frame
+    dicom_files: tuple[Path, ...] = ()  # in the stored grid's slice order; a multi-frame file comes once
     slice_thickness_mm: float | None = None
     kernel: str = ""
     notes: tuple[str, ...] = ()  # whole sentences on what a user must know about how it was read

@@ -45,11 +45,15 @@ class Row(dict[str, str]):
         return value
 
 
-def read_table(path: Path | str, required: Sequence[str]) -> list[Row]:
+def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
     """The rows below the header, which is the first row that names every required column in any letter case."""
     path = Path(path)
     text = _read_text(path)
     delimiter, header_line, columns = _find_header(path, text, required)
+    if repeated := [name for name in (*required, *optional) if columns.count(name) > 1]:
+        raise InputError(
+            f"{path}, line {header_line}: there are two columns named {repeated[0]}. Remove or rename one."
+        )
     decimal_marks: set[str] = set()
     rows = []
     reader = csv.reader(
@@ -62,7 +66,7 @@ def read_table(path: Path | str, required: Sequence[str]) -> list[Row]:
                 continue
             padded = cells + [""] * (len(columns) - len(cells))
             row = Row(dict(zip(columns, padded, strict=False)), path, header_line + reader.line_num, decimal_marks)
-            _check_row(row, required, surplus=cells[len(columns) :])
+            _check_row(row, surplus=cells[len(columns) :])
             decimal_marks.update(mark for column in required for mark in _decimal_mark(row[column]))
             rows.append(row)
     except csv.Error as error:
@@ -77,8 +81,9 @@ def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path} is larger than the {MAX_TABLE_BYTES // 10**6} MB allowed for a table. Split it.")
-        # Bytes that are not UTF-8 matter only where they fall in a required cell.
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
@@ -92,8 +97,6 @@ def _named(cells: Sequence[str], required: Sequence[str]) -> list[str]:
 
 
 def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
-    if "\0" in text:
-        raise InputError(f"{path} is a workbook, UTF-16 text or another binary file. Save it as CSV UTF-8.")
     candidates = [
         (
             delimiter,
@@ -106,20 +109,15 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, i
     delimiter, line, columns = max(candidates, key=lambda candidate: len(set(required) & set(candidate[2])))
     if missing := [name for name in required if name not in columns]:
         raise InputError(f"{path} has no column {', '.join(missing)}. It needs a header row with {','.join(required)}.")
-    if repeated := [name for name in required if columns.count(name) > 1]:
-        raise InputError(f"{path}, line {line}: there are two columns named {repeated[0]}. Remove or rename one.")
     return delimiter, line, columns
 
 
-def _check_row(row: Row, required: Sequence[str], surplus: Sequence[str]) -> None:
+def _check_row(row: Row, surplus: Sequence[str]) -> None:
     if any(surplus):
         raise InputError(
             f"{row.where} has more cells than the header. If commas mark the decimals, "
             "use decimal points or put semicolons between the columns."
         )
-    for column in required:
-        if "\ufffd" in row[column]:
-            raise InputError(f"{row.where}: {column} {row[column]!r} is not UTF-8 text. Save the table as CSV UTF-8.")
 
 
 def _decimal_mark(cell: str) -> set[str]:

@@ -31,6 +31,7 @@ class PatientTable:
     path: Path
     patient_by_scan: dict[str, str]
     split_by_patient: dict[str, str]
+    unknown_columns: list[str]
 
     def patient_of(self, case: Case) -> str:
         for names in (case.own_names, case.other_names):
@@ -43,8 +44,10 @@ class PatientTable:
 
 
 def read_patient_table(path: Path) -> PatientTable:
-    table = PatientTable(path, {}, {})
-    for row in read_table(path, ["patient"]):
+    rows = read_table(path, ["patient"], optional=["scan", "split"])
+    filled = {column for row in rows for column, cell in row.items() if cell}
+    table = PatientTable(path, {}, {}, sorted(filled - {"patient", "scan", "split"}))
+    for row in rows:
         if not row["patient"]:
             raise InputError(f"{row.where}: the patient is empty. Fill it in, or remove the row.")
         patient = pseudonym(row["patient"])
@@ -68,6 +71,11 @@ def assign_patients(
 ) -> tuple[dict[Case, tuple[str, str]], list[str]]:
     """Each case's pseudonym and split, and notes on what had to be assumed."""
     notes = []
+    if table and table.unknown_columns:
+        notes.append(
+            f"{table.path} has columns that were not used: {', '.join(map(repr, table.unknown_columns))}. "
+            "Only scan, patient and split are read, so rename any that was meant as one of those."
+        )
     patient_by_series = series_patients()
     lidc = {case: _lidc_patient(case, patient_by_series) for case in cases}
     if table and table.patient_by_scan:

@@ -6,6 +6,7 @@ from pydicom import Dataset
 from pydicom.uid import generate_uid
 from pydicom.valuerep import DA, TM, format_number_as_ds
 
+from monai_lung.ct.reading.dicom_headers import frame_groups, look_up
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 
@@ -20,23 +21,27 @@ def source_planes(scan: Scan, labels: np.ndarray) -> tuple[list[Dataset], np.nda
     stored = scan.to_stored(labels)
     files = scan.info.dicom_files
     marked = np.flatnonzero(stored.any(axis=(1, 2)))
-    paths = files if len(files) == 1 else [files[index] for index in marked]
+    paths = [files[index] for index in marked] if len(files) == len(stored) else files
     headers: list[Dataset] = [pydicom.dcmread(path, stop_before_pixels=True, force=True) for path in paths]
+    headers = [header for header in headers if np.isin(_slices_of(header, scan), marked).any()]
     for header in headers:
         _mend_identity(header, headers[0])
-
-    if "PerFrameFunctionalGroupsSequence" in headers[0]:
-        frames = headers[0].PerFrameFunctionalGroupsSequence
-        shared = _share_geometry(headers[0])
-        _mend_slice_spacing(shared.PixelMeasuresSequence[0], scan)
-        placed = [frame if "PlanePositionSequence" in frame else shared for frame in frames]
-        positions_mm = [frame.PlanePositionSequence[0].ImagePositionPatient for frame in placed]
-    else:
-        for header in headers:
+        if "PerFrameFunctionalGroupsSequence" in header:
+            _mend_slice_spacing(_share_geometry(header).PixelMeasuresSequence[0], scan)
+        else:
             _mend_slice_spacing(header, scan)
             header.ImageOrientationPatient = headers[0].ImageOrientationPatient  # scanners round it slice by slice
-        positions_mm = [header.ImagePositionPatient for header in headers]
-    return headers, stored[np.rint(scan.stored_grid.to_index(positions_mm)[:, 0]).astype(int)]
+    if len({(header.StudyInstanceUID, header.SeriesInstanceUID) for header in headers}) > 1:
+        raise InputError("the CT's slices do not share one series and study UID to refer to")
+    if len(headers) > 1 and "PerFrameFunctionalGroupsSequence" in headers[0]:
+        raise InputError("the outlines lie in more than one multi-frame file")
+    return headers, stored[np.concatenate([_slices_of(header, scan) for header in headers])]
+
+
+def _slices_of(header: Dataset, scan: Scan) -> np.ndarray:
+    """Each frame's index in the stored grid."""
+    positions_mm = [look_up(groups, "ImagePositionPatient") for groups in frame_groups(header)]
+    return np.rint(scan.stored_grid.to_index(positions_mm)[:, 0]).astype(int)
 
 
 def _mend_identity(header: Dataset, first: Dataset) -> None:

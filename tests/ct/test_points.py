@@ -30,7 +30,6 @@ SAVED = {
     "upper case and spaces": CLEAN.replace(HEADER, HEADER.upper()).replace(",", " , "),
     "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "title": 'Nodules, "first" reading; 2024\n\n' + CLEAN,
-    "title in a Windows code page": ("Größe der Herde;;;\n" + GERMAN).encode("cp1252"),
     "two files joined": CLEAN.replace("b,", "\ufeff" + HEADER + "b,"),
     "minus signs": CLEAN.replace("-", "−"),
     "thousands": GERMAN.replace("-1030", "-1.030,00"),

@@ -167,6 +167,20 @@ def test_headers_as_anonymisers_and_scanners_leave_them(tmp_path, spoil, multi_f
         assert_dcmqi_agrees(tmp_path, result)
 
 
+def test_outlines_in_one_of_several_multi_frame_files(tmp_path):
+    slices = make_slices()
+    parts = [as_enhanced(slices[6:]), as_enhanced(slices[5::-1])]
+    assert_frames_lie_on_their_sources(tmp_path, write(tmp_path, parts))
+
+
+def test_slices_with_uids_of_their_own_cannot_be_referred_to(tmp_path):
+    slices = make_slices()
+    for image in slices:
+        image.SeriesInstanceUID = hd.UID()
+    with pytest.raises(InputError, match="do not share one series"):
+        write(tmp_path, slices)
+
+
 def test_geometry_repeated_in_every_frame(tmp_path):
     image = as_enhanced(make_slices())
     for frame in image.PerFrameFunctionalGroupsSequence:

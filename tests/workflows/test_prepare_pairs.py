@@ -253,6 +253,7 @@ def test_the_table_gives_patients_and_splits_without_redoing_scans(tmp_path):
         ("scan,patient,split\na,x,holdout", "holdout"),
         ("file,patient\na,x", "scan or split"),
         ("patient,split\nx,test", "no scan here"),
+        ("scan,patient,split,Split\na,x,test,train", "two columns named split"),
     ],
 )
 def test_bad_tables_are_refused_before_anything_is_written(tmp_path, text, cause):
@@ -260,6 +261,12 @@ def test_bad_tables_are_refused_before_anything_is_written(tmp_path, text, cause
     with pytest.raises(InputError, match=cause):
         run(tmp_path, patients=table(tmp_path, text))
     assert not (tmp_path / "out").exists()
+
+
+def test_an_unknown_column_in_the_table_is_named(tmp_path):
+    write_pair(tmp_path)
+    result = run(tmp_path, patients=table(tmp_path, "scan,patient,Subset,\na,x,test,"))
+    assert "columns that were not used: 'subset'." in result.notes[0]
 
 
 def test_a_rerun_redoes_just_what_changed(tmp_path):

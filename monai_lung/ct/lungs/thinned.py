@@ -7,11 +7,10 @@ import numpy as np
 from monai_lung.ct.boxes import box_around, corner_of
 from monai_lung.ct.grid import Grid, Point
 from monai_lung.ct.lungs import LEFT, RIGHT, NoLungsError, segment_lungs
-from monai_lung.ct.scan import Scan
+from monai_lung.ct.scan import NARROWEST_CHEST_MM, Scan
 
 SIDES = {RIGHT: "right", LEFT: "left"}
 COARSE_MM = 4.0
-NARROWEST_CHEST_MM = 180.0  # a narrower image is a crop: nothing in it tells one lung from the other
 BEYOND_SURFACE_MM = 10.0  # a mass, or a nodule on the pleura, may lie outside the lung mask
 
 
@@ -22,6 +21,7 @@ class CoarseLungs:
     labels: np.ndarray
     grid: Grid
     steps: tuple[int, ...]
+    sides_known: bool = True
 
     @classmethod
     def of(cls, scan: Scan, lungs: np.ndarray | None = None) -> "CoarseLungs | None":
@@ -32,14 +32,18 @@ class CoarseLungs:
         if scan.grid.shape[2] * scan.grid.spacing_mm[2] < NARROWEST_CHEST_MM:
             return None
         if lungs is not None:
-            return cls(lungs[box].copy(), grid, steps)
+            return cls(lungs[box].copy(), grid, steps, scan.info.sides_known)
         try:
-            return cls(segment_lungs(Scan.from_stored(scan.hu[box], grid, scan.info)), grid, steps)
+            return cls(
+                segment_lungs(Scan.from_stored(scan.hu[box], grid, scan.info)), grid, steps, scan.info.sides_known
+            )
         except NoLungsError:
             return None
 
     def side_of(self, centre_mm: Point, radius_mm: float) -> str | None:
-        """The nearest lung, or None if neither is near."""
+        """The nearest lung, or None if neither is near or the header cannot be trusted with sides."""
+        if not self.sides_known:
+            return None
         centre = self.grid.to_index(centre_mm)
         reach = (radius_mm + BEYOND_SURFACE_MM) / self.grid.spacing_mm
         box = box_around(centre - reach, centre + reach, self.grid.shape)

@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from monai_lung.ct.reading.projections import SCOUT, projection_kind
+
 CT_CLASSES = {f"1.2.840.10008.5.1.4.1.1.{number}" for number in ("2", "2.1", "2.2")}
 DICOMDIR_CLASS = "1.2.840.10008.1.3.10"
 # The classes of SEG, SR and radiotherapy objects, whose long nested headers cost more to parse than a whole series.
@@ -18,10 +20,10 @@ _MODALITY_TAG = 0x00080060
 _PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
 _KEYWORDS = """
     ImageType SOPClassUID SOPInstanceUID Modality SeriesDescription PatientID
-    SliceThickness SpacingBetweenSlices ConvolutionKernel
+    SliceThickness SpacingBetweenSlices ConvolutionKernel DerivationDescription VolumeBasedCalculationTechnique
     StudyInstanceUID SeriesInstanceUID ImagePositionPatient ImageOrientationPatient SamplesPerPixel NumberOfFrames
     Rows Columns PixelSpacing BitsAllocated BitsStored PixelRepresentation PixelPaddingValue RescaleIntercept
-    RescaleSlope RescaleType SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    PixelPaddingRangeLimit RescaleSlope RescaleType SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
 """
 
 
@@ -50,7 +52,7 @@ class Storage:
     bits_allocated: int
     bits_stored: int
     signed: bool
-    padding: int | None
+    padding: tuple[int, ...]  # one value, or the two ends of a range, or none
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,6 +69,7 @@ class DicomImage:
     shape: tuple[int, int]
     frames: tuple[Frame, ...]
     storage: Storage
+    reunited: bool = False  # the file has UIDs of its own, and was given those of its neighbours
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,6 +80,7 @@ class OtherDicom:
     patient_id: str
     kind: str
     companion: bool = False  # describes a scan that may lie elsewhere, as SEG, SR and DICOMDIR do
+    study_uid: str = ""  # of a projection, which a user may take for its study's scan
 
 
 @dataclass(frozen=True)
@@ -170,6 +174,14 @@ def _parse_kind(file: BinaryIO, path: Path) -> OtherDicom:
     return OtherDicom(path, "", _text(dataset.get("Modality")).upper(), companion=True)
 
 
+def _projection_kind(groups: list[Any]) -> str | None:
+    def words(*keywords: str) -> str:
+        return " ".join(_text(look_up(groups, keyword)) for keyword in keywords)
+
+    enhanced = ("FrameType", "VolumeBasedCalculationTechnique") if len(groups) > 1 else ()
+    return projection_kind(words("ImageType", *enhanced), words("SeriesDescription", "DerivationDescription"))
+
+
 def _parse(file: BinaryIO, path: Path) -> DicomFile:
     import pydicom
 
@@ -191,9 +203,9 @@ def _parse(file: BinaryIO, path: Path) -> DicomFile:
         return DamagedDicom(path, series_uid if "ImagePositionPatient" in dataset else "")
     if not (modality == "CT" or (not modality and sop_class in CT_CLASSES)):
         return OtherDicom(path, patient_id, modality or "of no modality", companion="Rows" not in dataset)
-    if "LOCALIZER" in _text(dataset.get("ImageType")).upper():
-        return OtherDicom(path, patient_id, "CT scout")
-    groups = frame_groups(dataset)
+    groups, study_uid = frame_groups(dataset), _text(dataset.get("StudyInstanceUID"))
+    if kind := _projection_kind(groups[0]):
+        return OtherDicom(path, patient_id, kind, study_uid="" if kind == SCOUT else study_uid)
     frames = tuple(frame_of(own) for own in groups)
     if dataset.get("SamplesPerPixel", int("Rows" in dataset)) != 1 or not (
         sop_class in CT_CLASSES or frames[0].has_geometry
@@ -201,11 +213,11 @@ def _parse(file: BinaryIO, path: Path) -> DicomFile:
         return OtherDicom(path, patient_id, "screenshot or report with no geometry")
     if int(dataset.get("NumberOfFrames") or 1) != len(frames):
         frames = (Frame((), (), (), None, 1.0, 0.0),)
-    padding = dataset.get("PixelPaddingValue")
+    padding = dataset.get("PixelPaddingValue"), dataset.get("PixelPaddingRangeLimit")
     return DicomImage(
         path=path,
         patient_id=patient_id,
-        study_uid=_text(dataset.get("StudyInstanceUID")),
+        study_uid=study_uid,
         series_uid=series_uid,
         description=_text(dataset.get("SeriesDescription")),
         kernel=_text(look_up(groups[0], "ConvolutionKernel")),
@@ -218,6 +230,6 @@ def _parse(file: BinaryIO, path: Path) -> DicomFile:
             bits_allocated=int(dataset.BitsAllocated),
             bits_stored=int(dataset.get("BitsStored") or dataset.BitsAllocated),
             signed=bool(dataset.get("PixelRepresentation")),
-            padding=padding if isinstance(padding, int) else None,
+            padding=tuple(value for value in padding if isinstance(value, int)),
         ),
     )

@@ -1,10 +1,16 @@
 """Decoding a stack of DICOM slices into rescaled values."""
 
+import math
+import tempfile
+from pathlib import Path
+
 import numpy as np
 
 from monai_lung.ct.itk import checked_itk, itk_name
 from monai_lung.ct.reading.dicom_headers import DicomImage, quiet_pydicom
 from monai_lung.ct.reading.dicom_stack import Stack
+from monai_lung.ct.reading.hounsfield import PADDING_UP_TO_HU
+from monai_lung.ct.reading.limits import check_length
 from monai_lung.ct.scan import AIR_HU
 from monai_lung.errors import InputError
 
@@ -12,12 +18,14 @@ from monai_lung.errors import InputError
 _PLAIN_SYNTAXES = {"1.2.840.10008.1.2": 8, "1.2.840.10008.1.2.1": 12}
 _DEFLATED, _BIG_ENDIAN = "1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.2"
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
-_TOP_OF_SCALE_HU = 3071
+_TISSUE_HU = (-900, 1500)  # a header that declares padding in here is mistaken
+_LOWEST_MEASURED_HU = -1024
 _INT16 = np.iinfo(np.int16)
 
 
 def read_stack(stack: Stack) -> np.ndarray:
     """The stack's values after each slice's own rescale, as int16 while that loses nothing and else float32."""
+    _check_length(stack)
     volume = np.empty(stack.grid.shape, np.int16)
     by_image: dict[int, tuple[DicomImage, list[tuple[int, int]]]] = {}
     for place, claims in enumerate(stack.slices):
@@ -31,12 +39,21 @@ def read_stack(stack: Stack) -> np.ndarray:
             if volume.dtype == np.int16 and not _fits_int16(plane):
                 volume = volume.astype(np.float32)
             if place in filled_by and not np.array_equal(volume[place], plane):
+                mixed = "a new UID on every slice has mixed" if image.reunited else "a series holds"
                 raise InputError(
-                    f"{filled_by[place].path} and {image.path} are two different images at one position, as when a "
-                    "series holds several phases or reconstructions. Put the slices of one in a folder of their own."
+                    f"{filled_by[place].path} and {image.path} are two different images at one position, as when "
+                    f"{mixed} several phases or reconstructions. Put the slices of one in a folder of their own."
                 )
             volume[place], filled_by[place] = plane, image
     return volume
+
+
+def _check_length(stack: Stack) -> None:
+    """All files together, since one blank slice may compress to almost nothing."""
+    images = [claims[0].image for claims in stack.slices]
+    claimed_bytes = sum(math.prod(image.shape) * image.storage.bits_allocated // 8 for image in images)
+    compressed = any(image.storage.syntax not in _PLAIN_SYNTAXES for image in images)
+    check_length(claimed_bytes, {image.path for image in images}, compressed)
 
 
 def _fits_int16(plane: np.ndarray) -> bool:
@@ -45,18 +62,19 @@ def _fits_int16(plane: np.ndarray) -> bool:
 
 
 def _rescaled(stored: np.ndarray, image: DicomImage, index: int) -> np.ndarray:
-    frame, padding = image.frames[index], image.storage.padding
+    frame = image.frames[index]
     if stored.itemsize == 2 and frame.slope == 1 and frame.intercept.is_integer() and abs(frame.intercept) < 2**16:
         plane = np.add(stored, int(frame.intercept), dtype=np.int32)  # nearly every CT
     else:
         plane = stored.astype(np.float32)
         plane *= frame.slope
         plane += frame.intercept
-    # Padding below air is known by its value in every format; only the header can tell of padding above bone.
-    if padding is not None:
-        padding = _as_stored(padding, image)
-        if padding * frame.slope + frame.intercept >= _TOP_OF_SCALE_HU:
-            plane[stored == padding] = AIR_HU
+    if ends := [_as_stored(value, image) for value in image.storage.padding]:
+        ends_hu = [end * frame.slope + frame.intercept for end in ends]
+        # Padding far below air is known by its value in every format, and padding that is air already can stay.
+        below_tissue = PADDING_UP_TO_HU < max(ends_hu) < _TISSUE_HU[0] and min(ends_hu) < _LOWEST_MEASURED_HU
+        if below_tissue or min(ends_hu) > _TISSUE_HU[1]:
+            plane[(stored >= min(ends)) & (stored <= max(ends))] = AIR_HU
     return plane
 
 
@@ -106,14 +124,26 @@ def _read_with_pydicom(image: DicomImage) -> np.ndarray:
         return pydicom.dcmread(image.path).pixel_array
 
 
-def _read_compressed(image: DicomImage) -> np.ndarray:
+def _read_with_itk(path: Path) -> np.ndarray:
     import SimpleITK as sitk
 
-    # GDCM makes up the rest of a file that ends early.
-    if image.path.read_bytes().rfind(_END_OF_FRAGMENTS) < image.storage.offset:
-        raise EOFError
     with checked_itk():
-        values = sitk.GetArrayFromImage(sitk.ReadImage(itk_name(image.path), imageIO="GDCMImageIO"))
+        return sitk.GetArrayFromImage(sitk.ReadImage(itk_name(path), imageIO="GDCMImageIO"))
+
+
+def _read_compressed(image: DicomImage) -> np.ndarray:
+    content, offset = image.path.read_bytes(), image.storage.offset
+    # GDCM makes up the rest of a file that ends early.
+    if content.rfind(_END_OF_FRAGMENTS) < offset:
+        raise EOFError
+    if b"MONOCHROME1" in content[:offset]:
+        # That says only how to display the values, but ITK inverts them, so it gets a copy that does not say it.
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, "slice.dcm")
+            copy.write_bytes(content[:offset].replace(b"MONOCHROME1", b"MONOCHROME2") + content[offset:])
+            values = _read_with_itk(copy)
+    else:
+        values = _read_with_itk(image.path)
     # ITK applies the first frame's rescale to every frame.
     first = image.frames[0]
     if first.slope == 1 and first.intercept.is_integer():

@@ -41,7 +41,7 @@ def read_seg(path: Path, scan: Scan, only: Collection[int]) -> np.ndarray:
             frames = frame_groups(dataset)
             if not _drawn_on_series(dataset, path, scan):
                 _check_slice_gap(frames, path, scan)
-            for mask, grid, label in _segments(dataset, frames, path):
+            for mask, grid, label in _segments(dataset, frames, path, only):
                 label_map.add(mask, grid, label)
     except (InputError, MemoryError):
         raise
@@ -103,10 +103,31 @@ def _planes(dataset: Any) -> Iterator[np.ndarray]:
         yield np.unpackbits(packed[start // 8 : (start + size + 7) // 8], bitorder="little")[start % 8 :][:size]
 
 
-def _segments(dataset: Any, frames: list[list[Any]], path: Path) -> Iterator[tuple[np.ndarray, Grid, int]]:
+def _faintest_mark(dataset: Any, frames: list[list[Any]], path: Path, only: Collection[int]) -> float:
+    """The lowest value that counts in a fractional SEG. Some writers store 0 and 1, whatever maximum they declare."""
+    peaks: dict[int, int] = {}
+    for groups, pixels in zip(frames, _planes(dataset), strict=True):
+        label = int(look_up(groups, "ReferencedSegmentNumber"))
+        peaks[label] = max(peaks.get(label, 0), int(pixels.max()))
+    if max(peaks.values()) <= 1:
+        return 1
+    full = int(dataset.get("MaximumFractionalValue") or max(peaks.values()))
+    for label, peak in peaks.items():
+        if 0 < peak < full / 2 and (not only or label in only):
+            raise InputError(
+                f"{path}: fractional segment {label} reaches only {peak} of {full}, and a voxel counts from half, "
+                "so it would be empty. Threshold it, and export it as a binary segmentation."
+            )
+    return full / 2
+
+
+def _segments(
+    dataset: Any, frames: list[list[Any]], path: Path, only: Collection[int]
+) -> Iterator[tuple[np.ndarray, Grid, int]]:
     """Each frame's part of each segment, as a volume one slice thick."""
     shape = (1, int(dataset.Rows), int(dataset.Columns))
     check_size(shape, path)
+    faintest = _faintest_mark(dataset, frames, path, only) if dataset.SegmentationType == "FRACTIONAL" else 1
     for groups, pixels in zip(frames, _planes(dataset), strict=True):
         frame = _sound_frame(groups, path)
         affine = np.eye(4)
@@ -117,5 +138,4 @@ def _segments(dataset: Any, frames: list[list[Any]], path: Path) -> Iterator[tup
             for label in set(np.unique(plane).tolist()) - {0, dataset.get("PixelPaddingValue")}:
                 yield plane == label, grid, label
         else:
-            full = dataset.MaximumFractionalValue if dataset.SegmentationType == "FRACTIONAL" else 1
-            yield plane >= full / 2, grid, int(look_up(groups, "ReferencedSegmentNumber"))
+            yield plane >= faintest, grid, int(look_up(groups, "ReferencedSegmentNumber"))

@@ -1,4 +1,4 @@
-"""Finding the scans in the files and folders that a user names, from headers alone."""
+"""Finding the scans in the files and folders that a user names. Voxels are read only to tell an image from a mask."""
 
 import os
 import re
@@ -7,18 +7,32 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
+from monai_lung.ct.reading.dcm2niix import twins_of, with_dcm2niix_facts
 from monai_lung.ct.reading.dicom_headers import DamagedDicom, DicomFile, DicomImage, OtherDicom, read_dicom_header
 from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix, unique_ids, without_extension
-from monai_lung.ct.reading.series import THINNEST, Series, damage_message, dicom_sources, not_ct, refused, series_source
+from monai_lung.ct.reading.series import (
+    THINNEST,
+    Series,
+    damage_message,
+    dicom_sources,
+    not_ct,
+    refused,
+    reunited,
+    series_source,
+)
 from monai_lung.ct.reading.source import ScanSource
-from monai_lung.ct.reading.volume_files import read_volume_header, volume_files
+from monai_lung.ct.reading.unread import FORMATS_ADVICE, unread, unread_sources
+from monai_lung.ct.reading.volume_files import read_volume, read_volume_header, volume_files
 from monai_lung.errors import InputError
 
 # This package's own results. A user's scan may share a mask's name, and is told apart by its signed values.
 RESULT_MASKS = ("nodules.nii.gz", "lungs.nii.gz")
 NEVER_SCANS = (".seg.nrrd", "probability.nii.gz")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-_FORMATS = "Give a folder of DICOM files or a NIfTI, NRRD or MetaImage file, and unpack archives first."
+FEWEST_BYTES_PER_VOXEL = 0.05  # of an image, however it is compressed
+MOST_LABELS_IN_SLICE = 64
 
 
 def find_scans(
@@ -46,7 +60,12 @@ def find_scans(
             known_files.update(source.files)
             files = frozenset((real_folder(file.parent), file.name) for file in source.files)
             found.setdefault(files or source.problem, source)
-    sources = sorted(found.values(), key=lambda source: (source.path, source.id))
+    paths_found = {source.path for source in found.values()}
+    sources = [
+        source
+        for source in sorted(found.values(), key=lambda source: (source.path, source.id))
+        if not source.problem or (best := twins_of(source.path)[0]) == source.path or best not in paths_found
+    ]
     ids = unique_ids([source.id for source in sources], [_folder_for_id(source) for source in sources])
     return [replace(source, id=scan_id) for source, scan_id in zip(sources, ids, strict=True)]
 
@@ -71,16 +90,14 @@ def _in_file(path: Path, series: str | None, dicom_in: Callable[[Path], list[Dic
     if isinstance(header, DamagedDicom) or (header is None and has_suffix(path, DICOM_SUFFIXES)):
         return refused(path, damage_message(path))
     if header is None:
-        return refused(path, f"{path} is not a CT scan in a known format. {_FORMATS}")
+        return unread(path)
     if series not in (None, THINNEST, header.series_uid):
         return refused(path, f"{path} belongs to series {header.series_uid}, not {series}. Give its folder instead.")
     # One slice stands for its series, as it does in a viewer.
     beside = dicom_in(path.parent)
-    images = [
-        file
-        for file in beside
-        if isinstance(file, DicomImage) and (file.patient_id, file.series_uid) == (header.patient_id, header.series_uid)
-    ]
+    images = reunited([file for file in beside if isinstance(file, DicomImage)])
+    own = next((image for image in images if image.path.name == path.name), header)
+    images = [image for image in images if (image.patient_id, image.series_uid) == (own.patient_id, own.series_uid)]
     return series_source(Series.of(images or [header]), [file for file in beside if isinstance(file, DamagedDicom)])
 
 
@@ -88,7 +105,7 @@ def _in_folder(
     root: Path, series: str | None, labelled: Collection[str], dicom_in: Callable[[Path], list[DicomFile]]
 ) -> list[ScanSource]:
     dicom: list[DicomFile] = []
-    volumes: list[Path] = []
+    listed: dict[Path, list[Path]] = {}
     sources: list[ScanSource] = []
     waiting, seen = [root], set()
     while waiting:
@@ -99,23 +116,43 @@ def _in_folder(
         try:
             entries = _visible(folder)
             dicom += dicom_in(folder)
-            waiting += [entry for entry in reversed(entries) if entry.is_dir()]
-            volumes += [entry for entry in entries if has_suffix(entry, VOLUME_SUFFIXES) and not entry.is_dir()]
+            inner = [entry for entry in entries if entry.is_dir()]
+            waiting += reversed(inner)
+            listed[folder] = sorted(set(entries) - set(inner))
         except OSError as error:
             sources.append(_unreadable(folder, error))
     sources += dicom_sources(dicom, root, series, labelled)
     has_dicom_ct = any(isinstance(file, DicomImage) for file in dicom)
-    for path in volumes:
+    read = {file.path for file in dicom}
+    for path in (path for files in listed.values() for path in files if has_suffix(path, VOLUME_SUFFIXES)):
         source, unsigned = _volume_source(path)
+        read.update(source.files)
         # Among other volumes an unsigned one may be a CT exported wrongly, of which the user must hear.
-        is_mask = has_suffix(path, NEVER_SCANS) or (unsigned and (has_dicom_ct or path.name in RESULT_MASKS))
-        if not is_mask:
+        if has_suffix(path, NEVER_SCANS) or (unsigned and path.name in RESULT_MASKS):
+            continue
+        if not (unsigned and has_dicom_ct) or _shows_detail(source):
             sources.append(source)
-    if sources:
+    others = [file for file in dicom if isinstance(file, OtherDicom)]
+    if others and not sources:
+        sources.append(not_ct(others, root))
+    # A patient's disc holds a viewer, with archives and pictures of its own.
+    discs = {file.path.parent for file in others if file.kind == "DICOMDIR"}
+    off_disc = {folder: files for folder, files in listed.items() if discs.isdisjoint((folder, *folder.parents))}
+    if sources := sources + unread_sources(off_disc, read):
         return sources
-    if others := [file for file in dicom if isinstance(file, OtherDicom)]:
-        return [not_ct(others, root)]
-    return [refused(root, f"{root} {'holds no CT scan' if _visible(root) else 'is empty'}. {_FORMATS}")]
+    return [refused(root, f"{root} {'holds no CT scan' if _visible(root) else 'is empty'}. {FORMATS_ADVICE}")]
+
+
+def _shows_detail(source: ScanSource) -> bool:
+    """Whether a volume file is an image and no mask. The length of a compressed mask spares reading it."""
+    try:
+        voxels = np.prod(read_volume_header(source.path).grid.shape)
+        if source.files[-1].stat().st_size < FEWEST_BYTES_PER_VOXEL * voxels:
+            return False
+        values = read_volume(source.path)[0]
+    except InputError:
+        return True  # reading it as a scan will name the damage
+    return len(np.unique(values[len(values) // 2])) > MOST_LABELS_IN_SLICE
 
 
 def _volume_source(path: Path) -> tuple[ScanSource, bool]:
@@ -124,8 +161,8 @@ def _volume_source(path: Path) -> tuple[ScanSource, bool]:
     try:
         header = read_volume_header(path)
     except InputError as error:
-        return replace(source, problem=str(error)), False
-    return replace(source, files=volume_files(path)), header.unsigned
+        return with_dcm2niix_facts(replace(source, problem=str(error))), False
+    return with_dcm2niix_facts(replace(source, files=volume_files(path))), header.unsigned
 
 
 def _visible(folder: Path) -> list[Path]:

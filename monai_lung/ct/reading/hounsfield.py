@@ -14,7 +14,7 @@ SAMPLE_VOXELS = 500_000
 
 def as_hu(values: np.ndarray, path: Path) -> np.ndarray:
     """The values with padding turned to air, as int16 if that loses nothing and else float32. May reuse `values`."""
-    if not np.isfinite([values.min(), values.max()]).all():
+    if values.dtype.kind == "f" and not np.isfinite([values.min(), values.max()]).all():
         raise InputError(f"{path} holds NaN or infinite values, so it is not HU. Set those voxels to {AIR_HU} (air).")
     step = max(1, round((values.size / SAMPLE_VOXELS) ** (1 / 3)))
     if cause := _why_not_hu(values[::step, ::step, ::step].astype(np.float32).ravel()):

@@ -1,17 +1,22 @@
 """What a header may claim. Checked before any memory is taken for voxels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from monai_lung.ct.grid import Grid
+from monai_lung.ct.grid import Grid, Reorientation
 from monai_lung.errors import InputError
 
 MAX_SIDES = (2048, 2048, 5000)  # in any axis order
 MAX_VOXELS = 2_000_000_000
-SPACING_RANGE_MM = (0.01, 50.0)
+SPACING_RANGE_MM = (0.01, 30.0)
+FINEST_PIXEL_MM = 0.11  # as fine as a scanner for people gets; pixels of up to 1 mm fall below it if given in cm
+# Towards the head, the back and the left. The networks resample to a fixed pixel, so their memory grows with these.
+MAX_EXTENTS_MM = (2500, 1100, 1100)
+MAX_COMPRESSION = 1032  # deflate can do no better, and no codec comes near it on a real scan
+UNITS_ADVICE = "If those sizes are in centimetres or another unit, export it again in millimetres."
 # Cosines rounded to three decimals stay within this; a gantry tilts in steps of half a degree, which is 0.009.
 MAX_SHEAR = 2e-3
 
@@ -27,13 +32,32 @@ def check_size(shape: Sequence[int], path: Path) -> None:
         )
 
 
+def check_length(claimed_bytes: int, files: Iterable[Path], compressed: bool) -> None:
+    """Refuse a header that claims more than its files can hold."""
+    sizes = {file: file.stat().st_size for file in files}
+    held_bytes = sum(sizes.values())
+    if claimed_bytes > held_bytes * (MAX_COMPRESSION if compressed else 1):
+        path = min(sizes, key=sizes.__getitem__)
+        raise InputError(
+            f"{path} is truncated or unreadable: {held_bytes:,} bytes cannot hold the {claimed_bytes:,} bytes of "
+            "voxels that are declared. Copy or export it again."
+        )
+
+
 def check_grid(grid: Grid, path: Path) -> None:
     check_size(grid.shape, path)
     low_mm, high_mm = SPACING_RANGE_MM
-    if not np.isfinite(grid.affine).all() or grid.spacing_mm.min() < low_mm or grid.spacing_mm.max() > high_mm:
+    unusable = f"{path} has no usable geometry: it gives"
+    if not np.isfinite(grid.affine).all() or not grid.spacing_mm.all():
+        raise InputError(f"{unusable} {describe(grid)}. Export it again with its true position and voxel size.")
+    finest_mm, middle_mm, coarsest_mm = np.sort(grid.spacing_mm)
+    if finest_mm < low_mm or middle_mm < FINEST_PIXEL_MM:
+        raise InputError(f"{unusable} {describe(grid)}, which is finer than any CT of a person. {UNITS_ADVICE}")
+    axial = Reorientation.of(grid).axial_grid(grid)
+    if coarsest_mm > high_mm or any(axial.spacing_mm * axial.shape > MAX_EXTENTS_MM):
         raise InputError(
-            f"{path} has no usable geometry: it gives {describe(grid)}. "
-            f"Export it again with its true position and a voxel size of {low_mm:g} to {high_mm:g} mm."
+            f"{unusable} {describe(grid)}, past the limit of {high_mm:g} mm for a voxel and "
+            f"{' x '.join(f'{side:,}' for side in MAX_EXTENTS_MM[::-1])} mm in all. Export it with its true voxel size."
         )
     cosines = grid.affine[:3, :3] / grid.spacing_mm
     shear = np.abs(cosines.T @ cosines - np.eye(3)).max()

@@ -10,7 +10,7 @@ from monai_lung.ct.grid import Reorientation
 from monai_lung.ct.reading.dicom_seg import read_seg
 from monai_lung.ct.reading.label_map import LabelMap, another_grid
 from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix
-from monai_lung.ct.reading.volume_files import VolumeHeader, read_volume
+from monai_lung.ct.reading.volume_files import VolumeHeader, read_volume, read_volume_header
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 
@@ -28,15 +28,15 @@ def read_mask(path: Path | str, scan: Scan, only: Collection[int] = ()) -> np.nd
         raise InputError(f"{path} does not exist. Check the path.")
     if not has_suffix(path, VOLUME_SUFFIXES):
         return read_seg(path, scan, only)
-    values, header = read_volume(path)
-    labels = _as_labels(values, path)
+    header = read_volume_header(path)
     if any(key.startswith(("Segment0_", "Segmentation_")) for key in header.fields):
-        return _slicer_segmentation(labels, header, LabelMap(path, scan, only))
+        return _slicer_segmentation(_as_labels(read_volume(path)[0], path), header, LabelMap(path, scan, only))
     if header.layers > 1:
         raise InputError(f"{path} has {header.layers} values a voxel. Save it as a label map with one.")
     turn = Reorientation.between(header.grid, scan.grid)
     if not turn.axial_grid(header.grid).matches(scan.grid):
         raise another_grid(path, turn.axial_grid(header.grid), scan)
+    labels = _as_labels(read_volume(path)[0], path)
     if only:
         labels = labels * np.isin(labels, list(only))
     return np.ascontiguousarray(turn.to_axial(labels))
@@ -46,7 +46,8 @@ def _as_labels(values: np.ndarray, path: Path) -> np.ndarray:
     if values.dtype.kind == "u":
         return values.astype(values.dtype.newbyteorder("="), copy=False)
     low, high = values.min(), values.max()
-    in_range = low > -WHOLE_TOLERANCE and high < 2**32
+    # Marks too faint to round to 1 would leave the mask empty.
+    in_range = low > -WHOLE_TOLERANCE and (low == high == 0 or 0.5 < high < 2**32)
     if not in_range or (
         values.dtype.kind == "f" and any(np.abs(plane - np.rint(plane)).max() > WHOLE_TOLERANCE for plane in values)
     ):

@@ -21,6 +21,9 @@ _OTHER_UNITS = {"MGML", "Z_EFF", "ED", "EDW", "PCT"}
 # A reformatted series often begins with a picture of where its slices lie, which is not marked as a scout.
 MAX_PLAN_PICTURES = 2
 PLAN_PICTURE_COSINE = 0.7
+AXIAL_COSINE = 0.7
+FEWEST_SCATTERED_SLICES = 3
+_OWN_UIDS = "a series or study UID of its own, as a faulty anonymiser leaves it"
 T = TypeVar("T")
 
 
@@ -65,7 +68,7 @@ class Series:
             return np.inf, np.inf, True
         frame = next(frame for image in self.images for frame in image.frames if frame.has_geometry)
         gap_mm = round(float(np.ptp(self.positions_mm)) / (len(self.positions_mm) - 1), 2)
-        return max(round(frame.thickness_mm or 0, 2), gap_mm), gap_mm, bool(abs(axes_of(frame)[2, 0]) < 0.7)
+        return max(round(frame.thickness_mm or 0, 2), gap_mm), gap_mm, bool(abs(axes_of(frame)[2, 0]) < AXIAL_COSINE)
 
     def __str__(self) -> str:
         first = self.images[0]
@@ -79,7 +82,7 @@ def dicom_sources(
     files: Sequence[DicomFile], root: Path, choice: str | None, labelled: Collection[str]
 ) -> list[ScanSource]:
     """A source for each study's CT, and one with a problem for each patient or folder that yields none."""
-    images = [file for file in files if isinstance(file, DicomImage)]
+    images = reunited([file for file in files if isinstance(file, DicomImage)])
     damaged = [file for file in files if isinstance(file, DamagedDicom)]
     studies = [
         [Series.of(group) for group in _grouped(study, lambda image: image.series_uid or image.path.parent)]
@@ -96,11 +99,43 @@ def dicom_sources(
         sources += known or [_study_source(study, damaged, choice)]
     with_ct, folders = {image.patient_id for image in images}, {image.path.parent for image in images}
     others = [file for file in files if isinstance(file, OtherDicom) and not file.companion]
-    for group in _grouped((file for file in others if file.patient_id not in with_ct), lambda file: file.patient_id):
+    ct_studies = {"", *(image.study_uid for image in images)}
+    without_ct = [file for file in others if file.patient_id not in with_ct or file.study_uid not in ct_studies]
+    for group in _grouped(without_ct, lambda file: file.patient_id):
         sources.append(not_ct(group, _folder_of(group)))
     for lost in _grouped((file for file in damaged if file.path.parent not in folders), lambda file: file.path.parent):
         sources.append(refused(lost[0].path.parent, damage_message(lost[0].path)))
     return sources
+
+
+def reunited(images: Sequence[DicomImage]) -> list[DicomImage]:
+    """The images, with one set of UIDs for slices that are alike but each have a series or a study to themselves."""
+    with_volume = {
+        (series[0].patient_id, series[0].study_uid)
+        for series in _grouped(images, lambda image: (image.patient_id, image.study_uid, image.series_uid))
+        if len({frame.position_mm for image in series for frame in image.frames}) > 1
+    }
+    lone = [image for image in images if (image.patient_id, image.study_uid) not in with_volume]
+    in_folder = Counter(image.path.parent for image in lone)
+
+    def likeness(image: DicomImage) -> Hashable:
+        # An export may give every series a folder, and then the folders tell nothing.
+        folder = image.path.parent if in_folder[image.path.parent] > 1 else None
+        frame = image.frames[0]
+        return folder, image.shape, image.kernel, tuple(np.round(frame.cosines + frame.pixel_mm, 2))
+
+    joined = {}
+    for alike in _grouped(lone, likeness):
+        # PatientID may have been scattered too, but only an even stack proves that.
+        mixed = len({image.patient_id for image in alike}) > 1 and _stacking_problem(alike, alike[0].path)
+        for group in _grouped(alike, lambda image: image.patient_id) if mixed else [alike]:
+            if len({image.frames[0].position_mm for image in group}) >= FEWEST_SCATTERED_SLICES:
+                patient, study, series = min((one.patient_id, one.study_uid, one.series_uid) for one in group)
+                for one in group:
+                    joined[one.path] = replace(
+                        one, patient_id=patient, study_uid=study, series_uid=series, reunited=True
+                    )
+    return [joined.get(image.path, image) for image in images]
 
 
 def series_source(series: Series, damaged: Sequence[DamagedDicom]) -> ScanSource:
@@ -120,11 +155,22 @@ def series_source(series: Series, damaged: Sequence[DamagedDicom]) -> ScanSource
             return replace(source, problem=damage_message(file.path))
     if first.unit in _OTHER_UNITS:
         return replace(source, problem=f"{path} holds values in {first.unit}, not HU. Give the conventional CT series.")
+    if problem := _stacking_problem(images, path):
+        cause = f"Every slice in {path} has {_OWN_UIDS}, and they do not form one scan. " if first.reunited else ""
+        return replace(source, problem=cause + problem)
+    if not series.may_be_volume and abs(axes_of(first.frames[0])[2, 0]) < AXIAL_COSINE:
+        return replace(source, problem=f"{path} is one picture along the body, as a scout is. Give the CT series.")
+    if first.reunited:
+        return replace(source, notes=(f"Every slice has {_OWN_UIDS}. They were joined by their positions.",))
+    return source
+
+
+def _stacking_problem(images: Sequence[DicomImage], path: Path) -> str | None:
     try:
         stack_slices(images, path)
     except InputError as error:
-        return replace(source, problem=str(error))
-    return source
+        return str(error)
+    return None
 
 
 def refused(path: Path, problem: str) -> ScanSource:

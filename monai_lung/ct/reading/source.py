@@ -16,6 +16,8 @@ class ScanSource:
     patient_id: str | None = field(default=None, repr=False)  # for splits only: never log or report it
     problem: str | None = None
     dicom_images: tuple[DicomImage, ...] = field(default=(), repr=False, compare=False)
+    notes: tuple[str, ...] = ()  # for `ScanInfo.notes`
+    unread: bool = False  # in a form that is not read, such as an archive, so perhaps no scan at all
 
     @property
     def series_uid(self) -> str:

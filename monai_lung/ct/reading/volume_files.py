@@ -1,6 +1,7 @@
 """NIfTI, NRRD and MetaImage files."""
 
 import gzip
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -11,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from monai_lung.ct.grid import Grid
+from monai_lung.ct.grid import SAME_GRID_TOLERANCE_VOXELS, Grid
 from monai_lung.ct.itk import checked_itk, itk_name
-from monai_lung.ct.reading.limits import check_grid, check_size
+from monai_lung.ct.reading.limits import MAX_SHEAR, check_grid, check_length, check_size, describe
 from monai_lung.ct.reading.names import NIFTI_SUFFIXES, NRRD_SUFFIXES, has_suffix
 from monai_lung.errors import InputError
 
@@ -21,6 +22,13 @@ TEXT_HEADER_BYTES = 65_536
 SCANNER_MATRICES = (512, 768, 1024)
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_NIFTI_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; any other code means millimetres
+_MM_PER_UNIT = {
+    r"|\?|mm|millimet(er|re)s?": 1.0,
+    "cm|centimet(er|re)s?": 10.0,
+    "m|met(er|re)s?": 1000.0,
+    "[uµ]m|microns?|micromet(er|re)s?": 0.001,
+}
+_DATA_FILE = "ElementDataFile|data ?file"
 
 
 @dataclass(frozen=True)
@@ -48,9 +56,9 @@ def read_volume(path: Path) -> tuple[np.ndarray, VolumeHeader]:
 def volume_files(path: Path) -> tuple[Path, ...]:
     """The file, and the data file that a .mhd or .nhdr header points to."""
     if has_suffix(path, (".mhd", ".nhdr")):
-        named = re.search(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", _text_header(path), re.MULTILINE)
-        if named and (path.parent / named[1]).is_file():
-            return path, path.parent / named[1]
+        named = _field(_text_header(path), _DATA_FILE)
+        if named and (path.parent / named).is_file():
+            return path, path.parent / named
     return (path,)
 
 
@@ -104,17 +112,32 @@ def _nifti_header(image: Any, path: Path) -> VolumeHeader:
         raise InputError(f"{path} holds several volumes or colours, not one 3D image. Save each volume by itself.")
     if not image.header["sform_code"] and not image.header["qform_code"]:
         raise _no_geometry(path, "it sets neither sform nor qform")
-    affine = (_RAS_TO_LPS @ image.affine)[:, [2, 1, 0, 3]]
     unit_mm = _MM_PER_NIFTI_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
-    affine[:3] *= unit_mm
-    grid = Grid(tuple(int(side) for side in (*image.shape, 1, 1)[2::-1]), affine)
+    shape = tuple(int(side) for side in (*image.shape, 1, 1)[2::-1])
+    to_lps_mm = _RAS_TO_LPS * (unit_mm, unit_mm, unit_mm, 1)
+    grid = Grid(shape, (to_lps_mm @ image.affine)[:, [2, 1, 0, 3]])
     _check_geometry(grid, path)
+    check_length(math.prod(shape) * image.get_data_dtype().itemsize, [path], has_suffix(path, (".gz",)))
+    if image.header["sform_code"] and image.header["qform_code"]:
+        _check_forms_agree(grid, Grid(shape, (to_lps_mm @ image.header.get_qform())[:, [2, 1, 0, 3]]), path)
     # Programs differ on which of the two they believe. A pixdim of 1 was never set.
     pixdim = image.header["pixdim"][3:0:-1]
     if not np.all((pixdim == 1) | np.isclose(pixdim * unit_mm, grid.spacing_mm, rtol=0.01)):
         sizes = [" x ".join(f"{step:.4g}" for step in steps[::-1]) for steps in (grid.spacing_mm, pixdim * unit_mm)]
         raise _no_geometry(path, f"its sform gives voxels of {sizes[0]} mm, but its pixdim {sizes[1]} mm")
     return VolumeHeader(grid, unsigned=image.get_data_dtype().kind == "u" and image.dataobj.inter >= 0)
+
+
+def _check_forms_agree(sform: Grid, qform: Grid, path: Path) -> None:
+    """A qform holds no shear and rounds its rotation, so its axes get more slack than its origin."""
+    drift_mm = np.linalg.norm((sform.affine - qform.affine)[:3], axis=0)
+    if np.all(drift_mm <= [*(MAX_SHEAR * sform.spacing_mm), SAME_GRID_TOLERANCE_VOXELS * sform.spacing_mm.min()]):
+        return
+    turned = ", in other directions" if describe(sform) == describe(qform) else ""
+    raise InputError(
+        f"{path} has an sform and a qform that disagree, and programs differ on which they believe: the sform gives "
+        f"{describe(sform)}, the qform {describe(qform)}{turned}. Set the wrong one's code to 0, or convert it again."
+    )
 
 
 def _read_nifti(path: Path) -> tuple[np.ndarray, VolumeHeader]:
@@ -132,6 +155,22 @@ def _read_nifti(path: Path) -> tuple[np.ndarray, VolumeHeader]:
 def _text_header(path: Path) -> str:
     with path.open("rb") as file:
         return file.read(TEXT_HEADER_BYTES).decode(errors="replace")
+
+
+def _field(text_header: str, names: str) -> str:
+    """The value of the first field that has one of the names, or an empty text."""
+    found = re.search(rf"^[ \t]*(?:{names})[ \t]*[:=](.*)", text_header, re.MULTILINE)
+    return found[1].strip() if found else ""
+
+
+def _mm_per_unit(text_header: str, path: Path) -> list[float]:
+    """For x, y and z, or one for all. ITK takes every unit for millimetres."""
+    stated = _field(text_header, "space ?units|DistanceUnits")
+    units = re.findall('"(.*?)"', stated)[:3] or [stated]
+    sizes = [mm for unit in units for names, mm in _MM_PER_UNIT.items() if re.fullmatch(names, unit, re.IGNORECASE)]
+    if len(sizes) < len(units):
+        raise _no_geometry(path, f"its unit of length, {stated}, is not mm, cm, m or um")
+    return sizes
 
 
 def _itk_reader(path: Path) -> Any:
@@ -156,13 +195,20 @@ def _itk_header(reader: Any, path: Path) -> VolumeHeader:
         raise InputError(f"{path} holds several volumes, not one 3D image. Save each volume by itself.")
     # ITK makes up 1 mm voxels where these are absent.
     needed = "space directions" if has_suffix(path, NRRD_SUFFIXES) else "ElementSpacing|ElementSize"
-    if not re.search(rf"^\s*({needed})\s*[:=]", _text_header(path), re.MULTILINE):
+    text = _text_header(path)
+    if not _field(text, needed):
         raise _no_geometry(path, f"its header has no {needed.split('|')[0]}")
     affine = np.eye(4)
     affine[:3, :3] = (np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing())[:3, 2::-1]
     affine[:3, 3] = reader.GetOrigin()[:3]
+    affine[:3] *= np.reshape(_mm_per_unit(text, path), (-1, 1))
     grid = Grid(size[2::-1], affine)
     _check_geometry(grid, path)
+    files = volume_files(path)
+    if len(files) > 1 or _field(text, _DATA_FILE).upper() in ("", "LOCAL"):  # not a list of files
+        value_bytes = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+        plain = _field(text, "encoding|CompressedData").lower() in ("", "raw", "false")
+        check_length(math.prod(size) * layers * value_bytes, files[-1:], not plain)
     fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
     return VolumeHeader(grid, "unsigned" in sitk.GetPixelIDValueAsString(reader.GetPixelID()), layers, fields)
 

@@ -307,3 +307,91 @@ def test_compressed_multi_frame_is_rescaled_once(tmp_path, sop_class, rescale_in
     dataset.compress(uid.JPEGLSLossless)
     save_slices([dataset], tmp_path)
     assert_marked(tmp_path)
+
+
+@pytest.mark.parametrize("signed", [True, False])
+@pytest.mark.parametrize("syntax", [None, *COMPRESSIONS], ids=lambda syntax: syntax and syntax.keyword)
+def test_monochrome1_changes_only_the_display(tmp_path, syntax, signed):
+    slices = make_slices(signed=signed, intercept=0 if signed else -1024)
+    for one in slices:
+        if syntax:
+            compress(one, syntax, tmp_path)
+        one.PhotometricInterpretation = "MONOCHROME1"
+    save_slices(slices, tmp_path)
+    assert_marked(tmp_path)
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize(
+    ("value", "limit", "is_padding"), [(4095, 3500, True), (3500, 4095, True), (-400, -100, True), (900, 1200, False)]
+)
+def test_a_declared_range_of_padding_becomes_air_unless_it_covers_tissue(
+    tmp_path, value, limit, is_padding, compressed
+):
+    hu, expected = marked_hu(), marked_hu()
+    hu[:, 0] = np.linspace(value, limit, SHAPE[2]) - 1024
+    expected[:, 0] = -1000 if is_padding else hu[:, 0]
+    slices = make_slices(hu)
+    for one in slices:
+        one.add_new("PixelPaddingValue", "SS", value)
+        one.add_new("PixelPaddingRangeLimit", "SS", limit)
+        if compressed:
+            one.compress(uid.RLELossless)
+    save_slices(slices, tmp_path)
+    assert np.array_equal(read_scan(tmp_path).hu, expected)
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_small_files_that_declare_large_slices(tmp_path, compressed):
+    slices = make_slices(np.full(SHAPE, -1000), PixelSpacing=[0.2, 0.2])
+    for one in slices:
+        if compressed:
+            one.compress(uid.RLELossless)
+        one.Rows = one.Columns = 2048
+    save_slices(slices, tmp_path)
+    with pytest.raises(InputError, match="bytes cannot hold the 58,720,256 bytes"):
+        read_scan(tmp_path)
+
+
+def test_enhanced_ct_in_several_files(tmp_path):
+    slices = make_slices()
+    save_slices([as_enhanced(part) for part in (slices[5:], slices[:1], slices[4:0:-1])], tmp_path)
+    assert [path.name for path in assert_marked(tmp_path).info.dicom_files] == ["001.dcm", "002.dcm", "000.dcm"]
+
+
+def scattered(keywords, **tags):
+    slices = make_slices(**tags)
+    for one in slices:
+        one.update({keyword: uid.generate_uid() for keyword in keywords})
+    return slices
+
+
+EVERY_UID = ["StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"]
+
+
+@pytest.mark.parametrize("keywords", [EVERY_UID[:1], EVERY_UID[1:2], EVERY_UID, [*EVERY_UID, "PatientID"]])
+def test_slices_with_uids_of_their_own_are_one_scan(tmp_path, keywords):
+    slices = scattered(keywords)
+    paths = save_slices(slices, tmp_path / "flat")
+    for index, one in enumerate(slices):
+        save_slices([one], tmp_path / "sorted" / str(index))
+    for path in (tmp_path / "flat", paths[3], tmp_path / "sorted"):
+        (note,) = assert_marked(path).info.notes
+        assert "UID of its own" in note
+
+
+def test_slices_with_uids_of_their_own_that_form_no_scan(tmp_path):
+    for visit in "ab":
+        paths = save_slices(scattered(EVERY_UID), tmp_path / visit)
+    paths[3].unlink()
+    whole, broken = find_scans([tmp_path])
+    assert_marked(whole)
+    assert "UID of its own" in broken.problem and "a missing slice" in broken.problem
+    save_slices(scattered(EVERY_UID, hu=marked_hu(1)), tmp_path / "a", name="other{}.dcm")
+    with pytest.raises(InputError, match="a new UID on every slice"):
+        read_scan(tmp_path / "a")
+
+
+def test_single_slices_of_different_patients_stay_apart(tmp_path):
+    save_slices([make_slices(PatientID=f"P{index}")[index] for index in (0, 1, 5)], tmp_path)
+    assert [(source.problem, len(source.files)) for source in find_scans([tmp_path])] == [(None, 1)] * 3

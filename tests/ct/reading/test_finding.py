@@ -13,7 +13,7 @@ from monai_lung.ct.grid import Grid
 from monai_lung.ct.reading import find_scans, read_scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
-from tests.dicom_series import GRID, SHAPE, make_slices, marked_hu, save_slices, write_series
+from tests.dicom_series import GRID, SHAPE, as_enhanced, make_slices, marked_hu, save_slices, stored_as, write_series
 
 THIN = Grid.axial(SHAPE, (1.0, 0.8, 0.6))
 
@@ -39,10 +39,11 @@ def test_the_ct_is_found_among_everything_else(tmp_path):
     for one in slices:
         disc.add(one)
     disc.write(tmp_path)
-    for name in ("069.xml", ".DS_Store", "._a0.dcm", "README", "Thumbs.db"):
+    for name in ("069.xml", ".DS_Store", "._a0.dcm", "README", "Thumbs.db", "viewer.zip"):
         (tmp_path / name).write_bytes(b"\0\5not DICOM")
     write_volume(tmp_path / "mask.nii.gz", marked_hu() > 500, GRID)
-    scan = read_scan(tmp_path)
+    (source,) = find_scans([tmp_path])
+    scan = read_scan(source)
     assert scan.info.id == slices[0].SeriesInstanceUID
     assert np.array_equal(scan.hu, marked_hu())
 
@@ -147,11 +148,13 @@ def test_a_source_travels_between_processes_and_prints_no_patient(tmp_path):
 def test_inputs_that_hold_no_scan(tmp_path):
     with pytest.raises(InputError, match="is empty"):
         read_scan(tmp_path)
-    (tmp_path / "scan.zip").write_bytes(b"PK\3\4")
+    (tmp_path / "069.xml").write_text("<a/>")
     with pytest.raises(InputError, match=r"holds no CT scan.*unpack"):
         read_scan(tmp_path)
-    with pytest.raises(InputError, match=r"scan\.zip is not a CT scan in a known format"):
-        read_scan(tmp_path / "scan.zip")
+    (tmp_path / "scan.zip").write_bytes(b"PK\3\4")
+    for path in (tmp_path, tmp_path / "scan.zip"):
+        with pytest.raises(InputError, match=r"scan\.zip is not a CT scan in a known format"):
+            read_scan(path)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
@@ -166,3 +169,83 @@ def test_a_folder_name_that_is_not_utf8_does_not_abort_the_process(tmp_path):
             read_scan(folder / name)
     with pytest.raises(InputError, match="not UTF-8"):
         write_ct(folder / "result.nii")
+
+
+@pytest.mark.parametrize(
+    ("image_type", "description", "name"),
+    [
+        ("DERIVED/SECONDARY/AXIAL/MIP", "", "maximum intensity projection"),
+        ("DERIVED/PRIMARY/AXIAL/CT_SOM5 MIP", "", "maximum intensity projection"),
+        ("DERIVED/PRIMARY/VOLUME/MAXIMUM", "", "maximum intensity projection"),
+        ("DERIVED/SECONDARY/MPR", "Thorax_MIP10", "maximum intensity projection"),
+        ("DERIVED/SECONDARY/REFORMATTED/MIN IP", "", "minimum intensity projection"),
+        ("DERIVED/SECONDARY/MINIP", "", "minimum intensity projection"),
+        ("DERIVED/SECONDARY/REFORMATTED/AVERAGE", "", "average intensity projection"),
+        ("DERIVED/SECONDARY/PROJECTION IMAGE", "", "projection or rendering"),
+        ("DERIVED/SECONDARY/REF_SURVIEW", "", "CT scout"),
+    ],
+)
+def test_a_projection_is_passed_over_in_a_study_and_refused_alone(tmp_path, image_type, description, name):
+    paths = write_series(tmp_path / "a", grid=THIN, ImageType=image_type.split("/"), SeriesDescription=description)
+    for path in (tmp_path, paths[0]):
+        with pytest.raises(InputError, match=name):
+            read_scan(path)
+    write_series(tmp_path / "b", SeriesInstanceUID="1.1", SeriesDescription="Source for MIP")
+    assert [read_scan(tmp_path, series).info.id for series in (None, "thinnest")] == ["1.1", "1.1"]
+
+
+def test_a_study_of_projections_alone_is_reported_beside_the_patients_others(tmp_path):
+    write_series(tmp_path / "a", ImageType=["DERIVED", "SECONDARY", "MPR"], SeriesDescription="Average dose")
+    projection = as_enhanced(make_slices(StudyInstanceUID="2.2", VolumeBasedCalculationTechnique="MAX_IP"))
+    save_slices([projection], tmp_path / "b")
+    first, second = find_scans([tmp_path])
+    assert first.problem is None and "maximum intensity projection" in second.problem
+
+
+def test_a_scout_with_no_known_mark_is_no_scan_of_one_slice(tmp_path):
+    save_slices(make_slices(*stored_as(marked_hu(), GRID, (1, 0, 2), ()))[:1], tmp_path)
+    with pytest.raises(InputError, match="as a scout is"):
+        read_scan(tmp_path)
+
+
+@pytest.mark.parametrize("endings", [["_Eq_1"], ["_Tilt_1"], ["_Tilt_1", "_Tilt_Eq_1"]])
+def test_only_dcm2niixs_corrected_twin_is_read(tmp_path, endings):
+    paths = [tmp_path / f"ct{ending}.nii.gz" for ending in ("", *endings)]
+    for path in paths:
+        write_volume(path, marked_hu(), GRID if path == paths[-1] else THIN)
+    for given in ([tmp_path], paths):
+        (source,) = find_scans(given)
+        scan = read_scan(source)
+        assert scan.grid.matches(GRID) and "ct.nii.gz was passed over" in scan.info.notes[-1]
+    with pytest.raises(InputError, match=f"Give {paths[-1].name} instead"):
+        read_scan(paths[0])
+    for path in paths[:-1]:
+        path.unlink()
+    assert read_scan(tmp_path).info.notes == ()
+
+
+def test_a_converted_projection_is_known_by_its_json_file(tmp_path):
+    for name, text in {"a": '{"ImageType": ["DERIVED", "MIP"]}', "b": '{"ImageType": ["ORIGINAL"]}', "c": "[]"}.items():
+        write_ct(tmp_path / f"{name}.nii")
+        (tmp_path / f"{name}.json").write_text(text)
+    projection, *others = (source.problem for source in find_scans([tmp_path]))
+    assert "maximum intensity projection" in projection and others == [None, None]
+
+
+def test_a_batch_names_what_it_cannot_read_but_not_its_clutter(tmp_path):
+    write_series(tmp_path / "a", SeriesInstanceUID="1.1")
+    write_ct(tmp_path / "b.nii.gz")
+    write_volume(tmp_path / "shifted.nii", (marked_hu() + 1024).astype(np.uint16), GRID)
+    write_volume(tmp_path / "a" / "mask.nii", (marked_hu() > 0).astype(np.uint16), GRID)
+    unread = ["c.zip", "d/study.tar.gz", "e.img", "f.npy", "g.tif", *(f"h/{index}.png" for index in range(3))]
+    clutter = ["a.zip", "b.npy", "e.hdr", "c/069.xml", "notes.csv.gz", "d/photo.jpg", "a/x.png", "a/y.png", "a/z.png"]
+    for name in unread + clutter:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(b"other")
+    sources = find_scans([tmp_path])
+    assert [source.id for source in sources if not source.problem] == ["1.1", "b", "shifted"]
+    problems = {source.id: source.problem for source in sources if source.problem}
+    assert list(problems) == ["c.zip", "study.tar.gz", "e.img", "f.npy", "g.tif", "h"]
+    assert all(name in problem for name, problem in problems.items())
+    (tmp_path / "a" / "reports.zip").write_bytes(b"other")
+    assert read_scan(tmp_path / "a").info.id == "1.1"

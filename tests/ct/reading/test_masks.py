@@ -1,5 +1,6 @@
 import highdicom as hd
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 from pydicom import uid
@@ -35,7 +36,15 @@ def test_whole_numbers_of_any_type(tmp_path, dtype):
 
 
 @pytest.mark.parametrize(
-    "values", [LABELS * 0.4, marked_hu(), np.where(LABELS, np.nan, 0), np.where(LABELS, np.inf, 0)]
+    "values",
+    [
+        LABELS * 0.4,
+        LABELS * 1e-4,
+        LABELS * -1e-4,
+        marked_hu(),
+        np.where(LABELS, np.nan, 0),
+        np.where(LABELS, np.inf, 0),
+    ],
 )
 def test_values_that_are_no_labels(tmp_path, values):
     write_volume(tmp_path / "mask.mha", values, GRID)
@@ -183,3 +192,23 @@ def test_chosen_segments_may_lie_inside_others(tmp_path):
         tmp_path / "map.nii",
     ):
         assert np.array_equal(read_mask(path, SCAN, only=[2]), 2 * (LABELS == 2))
+
+
+def write_fractional(path, first, second):
+    seg = pydicom.dcmread(write_seg(path, make_slices(), LABELS, "FRACTIONAL"))
+    numbers = [frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber for frame in seg[0x52009230]]
+    peaks = np.choose(numbers, [0, first, second])[:, None, None]
+    seg.PixelData = ((seg.pixel_array > 0) * peaks).astype(np.uint8).tobytes()
+    seg.save_as(path)
+    return path
+
+
+def test_a_fractional_seg_of_zeros_and_ones(tmp_path):
+    assert np.array_equal(read_mask(write_fractional(tmp_path / "seg.dcm", 1, 1), SCAN), LABELS)
+
+
+def test_a_fractional_segment_too_faint_to_count_is_not_dropped(tmp_path):
+    path = write_fractional(tmp_path / "seg.dcm", 200, 100)
+    with pytest.raises(InputError, match="segment 2 reaches only 100 of 255"):
+        read_mask(path, SCAN)
+    assert np.array_equal(read_mask(path, SCAN, only=[1]), LABELS == 1)

@@ -6,7 +6,9 @@ import SimpleITK as sitk
 
 from monai_lung.ct.points import points_for
 from monai_lung.ct.reading import find_scans, read_mask, read_scan
+from monai_lung.ct.reading.anatomy import checked_against_anatomy
 from monai_lung.ct.reading.hounsfield import as_hu
+from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 
 pytestmark = pytest.mark.real_data
@@ -35,6 +37,8 @@ def test_reference_masks_and_points_fit_their_scan(real_data, sources, patient):
     mask = read_mask(path, scan)
     assert np.median(scan.hu[mask > 0]) > -800
     assert scan.hu.min() > -1500
+    assert scan.info.notes == ()
+    assert not checked_against_anatomy(Scan.from_stored(scan.hu[:, ::-1, ::-1], scan.grid)).info.sides_known
     if patient != "LUNG1-001":
         with (references / "nodules.csv").open() as file:
             labels = [int(row["label"]) for row in csv.DictReader(file) if row["patient"] == patient]

@@ -4,7 +4,9 @@ import nibabel as nib
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from scipy.spatial.transform import Rotation
 
+from monai_lung.ct.grid import Grid
 from monai_lung.ct.reading import find_scans, read_scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
@@ -166,3 +168,97 @@ def test_a_nifti_that_gives_two_voxel_sizes(tmp_path):
     image.set_sform(RAS_AFFINE)
     nib.save(image, tmp_path / "ct.nii")
     assert marker_mm(read_scan(tmp_path)) == pytest.approx(MARKER_MM, abs=1e-3)
+
+
+@pytest.mark.parametrize("code", [1, 2])
+@pytest.mark.parametrize("change", ["mirrored", "turned", "moved by a voxel"])
+def test_an_sform_and_a_qform_that_disagree(tmp_path, change, code):
+    other = {
+        "mirrored": RAS_AFFINE * [-1, 1, 1, 1],
+        "turned": RAS_AFFINE * [-1, -1, 1, 1],
+        "moved by a voxel": RAS_AFFINE + np.outer(RAS_AFFINE[:, 0], [0, 0, 0, 1]),
+    }[change]
+    image = nib.Nifti1Image(marked_hu().T, RAS_AFFINE)
+    image.header.set_sform(RAS_AFFINE, code)
+    image.header.set_qform(other, 1)
+    nib.save(image, tmp_path / "ct.nii")
+    with pytest.raises(InputError, match=r"disagree.*the sform gives.*the qform"):
+        read_scan(tmp_path)
+
+
+def test_a_qform_that_only_rounds_the_sform(tmp_path):
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        # A quaternion is least exact near half a turn, which is where an axial scan lies in RAS.
+        affine = RAS_AFFINE.copy()
+        affine[:3, :3] = Rotation.from_rotvec(rng.normal(0, 10 ** rng.uniform(-4, -2), 3)).as_matrix() @ affine[:3, :3]
+        affine[1, 2] += 1e-3
+        image = nib.Nifti1Image(marked_hu().T, affine)
+        image.header.set_qform(affine, 1)
+        nib.save(image, tmp_path / "ct.nii")
+        assert np.allclose(read_scan(tmp_path).grid.affine[:3, 3], GRID.affine[:3, 3])
+
+
+def write_with_units(path, units, mm_per_unit):
+    steps, origin = np.array([0.6, 0.8, 2.5]) / mm_per_unit, GRID.affine[:3, 3] / mm_per_unit
+    if path.suffix == ".nrrd":
+        *directions, start = (f"({x},{y},{z})" for x, y, z in (*np.diag(steps), origin))
+        header = (
+            "NRRD0004\ntype: short\ndimension: 3\nspace: left-posterior-superior\nsizes: 40 36 7\nendian: little\n"
+            f"encoding: raw\nspace directions: {' '.join(directions)}\nspace origin: {start}\nspace units: {units}\n\n"
+        )
+    else:
+        header = (
+            f"NDims = 3\nDimSize = 40 36 7\nElementSpacing = {' '.join(map(str, steps))}\nDistanceUnits = {units}\n"
+            f"Offset = {' '.join(map(str, origin))}\nElementType = MET_SHORT\nElementDataFile = LOCAL\n"
+        )
+    path.write_bytes(header.encode() + marked_hu().astype("<i2").tobytes())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "units", "mm_per_unit"),
+    [
+        ("ct.nrrd", '"cm" "cm" "cm"', 10),
+        ("ct.nrrd", '"microns" "Millimeters" "m"', np.array([0.001, 1, 1000])),
+        ("ct.nrrd", '"" "" ""', 1),
+        ("ct.mha", "cm", 10),
+    ],
+)
+def test_stated_units_are_converted(tmp_path, name, units, mm_per_unit):
+    scan = read_scan(write_with_units(tmp_path / name, units, mm_per_unit))
+    assert scan.grid.spacing_mm == pytest.approx(GRID.spacing_mm)
+    assert marker_mm(scan) == pytest.approx(MARKER_MM)
+
+
+def test_an_unknown_unit(tmp_path):
+    with pytest.raises(InputError, match=r"unit of length.*pixel"):
+        read_scan(write_with_units(tmp_path / "ct.nrrd", '"pixel" "pixel" "pixel"', 1))
+
+
+@pytest.mark.parametrize(
+    ("side", "spacing_mm", "message"),
+    [
+        (8, (0.25, 0.08, 0.06), "centimetres"),
+        (8, (49, 49, 49), "past the limit"),
+        (8, (49, 0.8, 0.6), "past the limit"),
+        (200, (25, 8, 6), "past the limit"),
+    ],
+)
+def test_voxel_sizes_that_no_scan_has(tmp_path, side, spacing_mm, message):
+    shape = (2, side, side)
+    write_volume(tmp_path / "ct.nii", np.resize(marked_hu(), shape), Grid.axial(shape, spacing_mm))
+    assert message in find_scans([tmp_path])[0].problem
+
+
+@pytest.mark.parametrize("name", ["ct.nii", "ct.nii.gz", "ct.nrrd", "ct.mha"])
+def test_a_small_file_that_declares_a_large_volume(tmp_path, name):
+    path = tmp_path / name
+    if "nii" in name:
+        header = nib.Nifti1Image(marked_hu(), RAS_AFFINE).header
+        header.set_data_shape((1000, 1000, 900))
+        path.write_bytes((gzip.compress if "gz" in name else bytes)(header.binaryblock + bytes(400)))
+    else:
+        write_with_units(path, '"mm" "mm" "mm"' if "nrrd" in name else "mm", 1)
+        path.write_bytes(path.read_bytes().replace(b"40 36 7", b"1000 1000 900"))
+    assert "cannot hold the 1,800,000,000 bytes" in find_scans([path])[0].problem

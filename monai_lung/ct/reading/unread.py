@@ -1,0 +1,47 @@
+"""Files that may hold a scan in a form that is not read. A batch must name them, and not its other clutter."""
+
+from collections.abc import Mapping, Sequence, Set
+from pathlib import Path
+
+from monai_lung.ct.reading.names import has_suffix, without_extension
+from monai_lung.ct.reading.source import ScanSource
+
+FORMATS_ADVICE = "Give a folder of DICOM files or a NIfTI, NRRD or MetaImage file, and unpack archives first."
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst", ".iso")
+_IMAGE_FORMATS = (".img", ".mgz", ".mgh", ".mnc", ".gipl", ".vtk", ".vti", ".tif", ".tiff")
+_VOLUMES = (*_IMAGE_FORMATS, ".npy", ".npz", ".h5", ".hdf5", ".mat", ".raw")
+_SLICES = (".dcm.gz", ".tif", ".tiff")
+_PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".jp2")
+_PACKED_TEXT = (".csv.gz", ".tsv.gz", ".txt.gz", ".xml.gz", ".json.gz", ".log.gz")
+FEWEST_SLICES = 3  # a picture or two is a screenshot
+
+
+def unread_sources(files_by_folder: Mapping[Path, Sequence[Path]], read: Set[Path]) -> list[ScanSource]:
+    """A source with a problem for each file, or folder of slices, that may be a scan and is not among those `read`."""
+    with_scans = {above for folder in {path.parent for path in read} for above in (folder, *folder.parents)}
+    sources = []
+    for folder, files in files_by_folder.items():
+        # What shares its name with a scan beside it, or with that scan's folder, has been converted or unpacked.
+        converted = {without_extension(file.name) for file in files if file in read}
+        left = [
+            file
+            for file in files
+            if not (file in read or has_suffix(file, _PACKED_TEXT))
+            and (stem := Path(file.name.removesuffix(".gz")).stem) not in converted
+            and folder / stem not in with_scans
+        ]
+        whole = [file for file in left if has_suffix(file, _ARCHIVES + _VOLUMES)]
+        slices = [file for file in left if has_suffix(file, _SLICES if folder in with_scans else _SLICES + _PICTURES)]
+        if len(slices) >= FEWEST_SLICES:
+            problem = f"{folder} holds {len(slices)} images in a form that is not read, such as {slices[0].name}."
+            sources.append(
+                ScanSource(folder.resolve().name, folder, problem=f"{problem} {FORMATS_ADVICE}", unread=True)
+            )
+            whole = sorted(set(whole) - set(slices))
+        sources += map(unread, whole)
+    return sources
+
+
+def unread(path: Path) -> ScanSource:
+    problem = f"{path} is not a CT scan in a known format. {FORMATS_ADVICE}"
+    return ScanSource(path.name, path, problem=problem, unread=True)
