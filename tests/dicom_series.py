@@ -157,3 +157,48 @@ def random_storage(rng, hu=None):
     axial = Grid(SHAPE, affine)
     hu = marked_hu() if hu is None else hu
     return (*stored_as(hu, axial, rng.permutation(3), np.flatnonzero(rng.integers(2, size=3))), axial)
+
+
+# Tags to add as (VR, value), and bytes to replace in the saved file.
+DEPARTURES = {
+    "spare bytes": ({}, None),
+    "spare rows of zeros": ({}, None),
+    "implicit VR declared explicit": ({}, None),
+    "spacing as text": ({"PixelSpacing": ("UT", "0.8\\0.6")}, None),
+    "spacing as doubles": ({"PixelSpacing": ("FD", [0.8, 0.6])}, None),
+    "comma in the spacing": ({}, (b"0.8000000\\0.6000000", b"0,8000000\\0,6000000")),
+    "comma in the thickness": ({}, (b"2.5000", b"2,5000")),
+    "word for the thickness": ({}, (b"2.5000", b"normal")),
+    "word for a number": ({"AcquisitionNumber": ("IS", "7777")}, (b"IS\4\x007777", b"IS\4\0none")),
+    "value too short for its VR": ({"PixelPaddingValue": ("SS", 0)}, (b"\x20\x01SS", b"\x20\x01SL")),
+}
+
+
+def write_with_departure(folder, departure):
+    tags, replacement = DEPARTURES[departure]
+    folder.mkdir(exist_ok=True)
+    for index, one in enumerate(make_slices()):
+        one.PixelData += {"spare bytes": b"\1\2\3\4", "spare rows of zeros": bytes(400)}.get(departure, b"")
+        for keyword, (vr, value) in tags.items():
+            one.add_new(keyword, vr, value)
+        (path,) = save_slices([one], folder, name=f"{index}.dcm")
+        if departure.startswith("implicit"):
+            pydicom.dcmread(path).save_as(path, implicit_vr=True, little_endian=True, force_encoding=True)
+        if replacement:
+            assert replacement[0] in path.read_bytes()
+            path.write_bytes(path.read_bytes().replace(*replacement, 1))
+
+
+def irregular_slices(heights_mm, degrees=0.0, values=None, shape=SHAPE[1:]):
+    """Slices at these table positions from a tilted gantry, and every pixel's place. `values` maps places to HU."""
+    angle = np.radians(degrees)
+    affine = GRID.affine.copy()
+    affine[:3, 1] = SPACING_MM[1] * np.array([0, np.cos(angle), np.sin(angle)])
+    affine[:3, 0] = (0, 0, 1)
+    indices = np.stack(np.meshgrid(heights_mm, *map(np.arange, shape), indexing="ij"), -1)
+    places_mm = Grid(SHAPE, affine).to_mm(indices)
+    hu = values(places_mm) if values else np.resize(marked_hu(), places_mm.shape[:3])
+    slices = make_slices(hu, Grid(hu.shape, affine))
+    for one, plane in zip(slices, places_mm, strict=True):
+        one.ImagePositionPatient = decimals(plane[0, 0])
+    return slices, places_mm

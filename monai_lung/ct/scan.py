@@ -1,12 +1,13 @@
 """A CT scan in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from monai_lung.ct.grid import Grid, Reorientation
+from monai_lung.ct.grid import Box, Grid, Reorientation
+from monai_lung.ct.source_slices import SourceSlices
 from monai_lung.errors import InputError
 
 AIR_HU = -1000
@@ -19,11 +20,18 @@ class ScanInfo:
 
     id: str = "scan"
     path: Path | None = None
-    dicom_files: tuple[Path, ...] = ()  # in the stored grid's slice order; a multi-frame file comes once
+    dicom_files: tuple[Path, ...] = ()  # in the order of `source_slices`; a multi-frame file comes once
     slice_thickness_mm: float | None = None
     kernel: str = ""
     notes: tuple[str, ...] = ()  # whole sentences on what a user must know about how it was read
     sides_known: bool = True  # False if the header is not to be trusted with left and right
+    # Set for DICOM, and for a volume that was resampled. Their grid is the scan's stored grid.
+    source_slices: SourceSlices | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def resampled(self) -> bool:
+        """Whether the stored grid is one made for tilted or unevenly spaced slices, and not the input's own."""
+        return self.source_slices is not None and self.source_slices.resampled
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,16 @@ class Scan:
 
     def to_axial(self, stored: np.ndarray) -> np.ndarray:
         return Reorientation.of(self.stored_grid).to_axial(stored)
+
+    @property
+    def source_slices(self) -> SourceSlices:
+        return self.info.source_slices or SourceSlices.of(self.stored_grid)
+
+    def gap_mm_at(self, box: Box) -> float | None:
+        """How far apart the input's slices are, if a part of `hu` lies across or against a wider gap than usual."""
+        part = self.grid.crop(box)
+        ends = np.outer((0, 1), np.subtract(part.shape, 1))
+        return self.source_slices.wide_gap_mm(*sorted(self.stored_grid.to_index(part.to_mm(ends))[:, 0]))
 
     def voxel_at(self, point_mm: ArrayLike) -> np.ndarray:
         """The index in `hu` of the voxel that holds a point."""

@@ -1,25 +1,45 @@
 """Laying LIDC-IDRI's annotations on the scan that they were drawn on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from monai_lung.ct.grid import Grid, Reorientation
+from monai_lung.ct.grid import Box, Reorientation
+from monai_lung.ct.reading import ScanSource
+from monai_lung.ct.reading.dicom_headers import DicomImage
 from monai_lung.ct.scan import Scan
 from monai_lung.data.contours import box_around, rasterise
-from monai_lung.data.labelled import LabelledScan, OutlinedNodule
+from monai_lung.data.labelled import LabelledScan, OutlinedNodule, painted
 from monai_lung.data.lidc import READERS_PER_SCAN, Annotation, LidcSeries, cluster_annotations
 from monai_lung.errors import InputError
 
 SLICE_TOLERANCE_MM = 0.1
 PIXEL_TOLERANCE = 0.01
 SLICE_SHAPE = (512, 512)
+OVERLAP_GAPS = 0.55  # a slice that lies among those of another acquisition is within half a gap of one
+
+
+def one_acquisition(source: ScanSource, series: LidcSeries) -> ScanSource:
+    """Where two acquisitions overlap, the earlier one. pylidc too takes the first of two slices at one position."""
+    closest_mm = OVERLAP_GAPS * np.median(np.diff(series.slice_z_mm))
+    kept: dict[float, DicomImage] = {}
+    for image in sorted(source.dicom_images, key=lambda image: (image.acquisition, image.instance)):
+        z_mm = image.frames[0].position_mm[2]
+        if all(abs(z_mm - other_mm) > closest_mm for other_mm in kept):
+            kept[z_mm] = image
+    if not (dropped := len(source.dicom_images) - len(kept)):
+        return source
+    note = f"{dropped} slice(s) overlap earlier ones, and were passed over."
+    return replace(source, dicom_images=tuple(kept.values()), notes=(*source.notes, note))
 
 
 def label_scan(scan: Scan, series: LidcSeries, min_readers: int) -> LabelledScan:
     """Nodules with too few outlines are doubtful, as are groups with more outlines than readers or an empty vote."""
     stored = scan.stored_grid
-    if stored.shape[1:] != SLICE_SHAPE or not np.allclose(stored.spacing_mm[1:], series.pixel_mm, PIXEL_TOLERANCE):
+    if scan.source_slices.shape[1:] != SLICE_SHAPE or not np.allclose(
+        stored.spacing_mm[1:], series.pixel_mm, PIXEL_TOLERANCE
+    ):
         raise InputError(f"{scan.info.path} was cropped or resampled, so the contours do not fit. Use the original.")
     nodules, doubtful = [], []
     for number, annotations in enumerate(cluster_annotations(series), 1):
@@ -37,18 +57,24 @@ def _place(scan: Scan, series: LidcSeries, number: int, annotations: Sequence[An
     box = box_around([contour for annotation in annotations for contour in annotation.contours])
     outlines = np.stack([rasterise(annotation.contours, box) for annotation in annotations])
 
-    stored = scan.stored_grid
-    wanted_z_mm = series.slice_z_mm[box[0]]
-    stored_z_mm = stored.to_mm(np.outer(np.arange(stored.shape[0]), (1, 0, 0)))[:, 2]
-    slices = np.abs(stored_z_mm - wanted_z_mm[:, None]).argmin(axis=1)
-    if np.abs(stored_z_mm[slices] - wanted_z_mm).max() > SLICE_TOLERANCE_MM or np.ptp(slices) + 1 != len(slices):
+    stored, source = scan.stored_grid, scan.source_slices
+    wanted_z_mm, source_z_mm = series.slice_z_mm[box[0]], source.origins_mm[:, 2]
+    slices = np.abs(source_z_mm - wanted_z_mm[:, None]).argmin(axis=1)
+    if np.abs(source_z_mm[slices] - wanted_z_mm).max() > SLICE_TOLERANCE_MM or np.ptp(slices) + 1 != len(slices):
         raise InputError(
             f"{scan.info.path} lacks the slices from z = {wanted_z_mm[0]:g} to {wanted_z_mm[-1]:g} mm as a nodule was "
             "outlined on them. Download the series again."
         )
-    part: Grid = stored.crop((slice(slices.min(), slices.max() + 1), *box[1:]))
-    turn = Reorientation.of(stored)
-    axial = np.stack([turn.to_axial(outline[np.argsort(slices)]) for outline in outlines])
+    # Each slice of the grid takes the outlines of the nearest source slice, which is itself unless it was resampled.
+    planes, drawn_on = np.nonzero(source.nearest_to_grid[:, None] == slices)
+    corners = np.rint(source.corners[slices[drawn_on]]).astype(int)
+    corners[:, 0] = planes
+    parts = [(_moved((slice(0, 1), *box[1:]), corner), index) for corner, index in zip(corners, drawn_on, strict=True)]
+    axes = zip(*(part_box for part_box, _ in parts), strict=True)
+    stored_box = tuple(slice(min(part.start for part in axis), max(part.stop for part in axis)) for axis in axes)
+    part, turn = stored.crop(stored_box), Reorientation.of(stored)
+    placed = (painted(stored_box, [(at, outline[None, index]) for at, index in parts], bool) for outline in outlines)
+    axial = np.stack([turn.to_axial(outline) for outline in placed])
     corner = scan.voxel_at(turn.axial_grid(part).to_mm((0, 0, 0)))
     axial_box = tuple(slice(int(start), int(start) + size) for start, size in zip(corner, axial.shape[1:], strict=True))
 
@@ -57,3 +83,7 @@ def _place(scan: Scan, series: LidcSeries, number: int, annotations: Sequence[An
     return OutlinedNodule(
         number, axial_box, axial, dict(zip(("diameter_mm", "texture", "malignancy"), means, strict=True))
     )
+
+
+def _moved(box: Box, offset: np.ndarray) -> Box:
+    return tuple(slice(part.start + step, part.stop + step) for part, step in zip(box, offset.tolist(), strict=True))

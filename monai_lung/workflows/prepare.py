@@ -56,6 +56,7 @@ class _Outcome:
     items: list[Item]
     reused: bool = False
     failure: str | None = None
+    notes: Sequence[str] = ()
 
 
 def prepare(
@@ -97,6 +98,7 @@ def _add(result: Prepared, job: Job, outcome: _Outcome) -> None:
         result.reused += 1
     else:
         result.written += 1
+    result.notes += [f"{job.path}: {note}" for note in outcome.notes]
     result.datalist[job.split] += [
         {"patient": job.patient, "seriesuid": job.seriesuid} | item for item in outcome.items
     ]
@@ -151,7 +153,8 @@ def _run(job: Job, output: Path, whole_scans: bool) -> _Outcome:
         if (items := record.finished_items(inputs)) is not None:
             return _Outcome(items, reused=True)
         labelled = job.load()
-        return _Outcome(record.write_samples([whole_scan(labelled)] if whole_scans else list(crops(labelled)), inputs))
+        samples = [whole_scan(labelled)] if whole_scans else list(crops(labelled))
+        return _Outcome(record.write_samples(samples, inputs), notes=labelled.scan.info.notes)
     except (InputError, OSError) as error:
         return _Outcome([], failure=str(error))
     except Exception as error:  # Whatever a damaged file sets off in a library, the other scans go on.

@@ -7,7 +7,7 @@ from pathlib import Path
 from monai_lung.ct.reading import ScanSource, find_scans, read_scan
 from monai_lung.data.labelled import LabelledScan
 from monai_lung.data.lidc import READERS_PER_SCAN, read_series, series_patients
-from monai_lung.data.lidc_labels import label_scan
+from monai_lung.data.lidc_labels import label_scan, one_acquisition
 from monai_lung.data.splits import LIDC_PATIENT, split_of
 from monai_lung.errors import InputError
 from monai_lung.workflows.prepare import Job, Prepared, in_parallel, prepare
@@ -73,4 +73,5 @@ def _parts(folder: Path) -> list[Path]:
 
 
 def _load(source: ScanSource, uid: str, min_readers: int) -> LabelledScan:
-    return label_scan(read_scan(source), next(read_series({uid})), min_readers)
+    series = next(read_series({uid}))
+    return label_scan(read_scan(one_acquisition(source, series)), series, min_readers)

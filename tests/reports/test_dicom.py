@@ -16,7 +16,17 @@ from monai_lung.reports.dicom_sr import MEASURES
 from monai_lung.reports.nodule_table import nodule_row
 from monai_lung.workflows.measure import measure
 from monai_lung.workflows.segment import segment
-from tests.dicom_series import SHAPE, as_enhanced, make_slices, marked_hu, random_storage, save_slices
+from tests.dicom_series import (
+    DEPARTURES,
+    SHAPE,
+    as_enhanced,
+    irregular_slices,
+    make_slices,
+    marked_hu,
+    random_storage,
+    save_slices,
+    write_with_departure,
+)
 from tests.threshold_models import chest_scan, finder, outliner
 
 TYPE_2 = [
@@ -165,6 +175,47 @@ def test_headers_as_anonymisers_and_scanners_leave_them(tmp_path, spoil, multi_f
     assert not dciodvfy_errors(tmp_path / "seg.dcm") | dciodvfy_errors(tmp_path / "sr.dcm")
     if not multi_frame:
         assert_dcmqi_agrees(tmp_path, result)
+
+
+@pytest.mark.parametrize("multi_frame", [False, True])
+@pytest.mark.parametrize(
+    ("heights_mm", "degrees", "spacing_mm"),
+    [
+        (np.arange(12) * 2.0, 15, 2 * np.cos(np.radians(15))),
+        (np.delete(np.arange(12) * 2.0, 6), 0, 2),
+        ([0, 1, 2, 3, 4, 7, 10, 13, 16, 19, 22], 0, 3),
+        ([0, 2, 4, 6, 8, 10, 12.7, 14.7, 17, 19, 21], -10, None),
+    ],
+)
+def test_the_seg_of_a_resampled_scan_lies_on_the_source_slices(tmp_path, heights_mm, degrees, spacing_mm, multi_frame):
+    slices, places_mm = irregular_slices(heights_mm, degrees)
+    drawn = np.zeros(places_mm.shape[:3], np.uint8)
+    drawn[5:9, 10:14, 20:27], drawn[6, 14, 20] = 1, 1
+    result = write(
+        tmp_path,
+        [as_enhanced(slices)] if multi_frame else slices,
+        lambda scan: measure(scan, scan.source_slices.labels_on_grid(drawn)),
+    )
+    seg = pydicom.dcmread(tmp_path / "seg.dcm")
+    rebuilt = np.zeros_like(drawn)
+    for frame, pixels in zip(seg.PerFrameFunctionalGroupsSequence, seg.pixel_array, strict=True):
+        image = frame.DerivationImageSequence[0].SourceImageSequence[0]
+        uids = [one.SOPInstanceUID for one in slices]
+        index = image.ReferencedFrameNumber - 1 if multi_frame else uids.index(image.ReferencedSOPInstanceUID)
+        assert np.allclose(frame.PlanePositionSequence[0].ImagePositionPatient, places_mm[index, 0, 0])
+        rebuilt[index] = pixels
+    assert np.array_equal(rebuilt, drawn)
+    assert np.array_equal(read_mask(tmp_path / "seg.dcm", result.scan), result.labels)
+    measures = seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+    assert not spacing_mm or measures.SpacingBetweenSlices == pytest.approx(spacing_mm)
+    assert not dciodvfy_errors(tmp_path / "seg.dcm") | dciodvfy_errors(tmp_path / "sr.dcm")
+
+
+@pytest.mark.parametrize("departure", DEPARTURES)
+def test_sources_that_depart_from_the_standard(tmp_path, departure):
+    write_with_departure(tmp_path / "ct", departure)
+    result = write(tmp_path, [])
+    assert np.array_equal(read_mask(tmp_path / "seg.dcm", result.scan) > 0, two_nodules() > 0)
 
 
 def test_outlines_in_one_of_several_multi_frame_files(tmp_path):

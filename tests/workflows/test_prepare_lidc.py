@@ -9,7 +9,7 @@ from monai_lung.ct.reading import read_mask
 from monai_lung.data.lidc import read_series, series_patients
 from monai_lung.errors import InputError
 from monai_lung.workflows.prepare_lidc import prepare_lidc
-from tests.dicom_series import write_series
+from tests.dicom_series import decimals, make_slices, save_slices, write_series
 from tests.prepared import items_in, volumes_of
 
 # LIDC-IDRI-0006 has four nodules, with one, two, one and four outlines.
@@ -92,6 +92,34 @@ def test_a_series_that_the_contours_do_not_fit_fails(tmp_path, fault, cause):
     (failure,) = prepare_lidc(tmp_path / "in", tmp_path / "out").failures
     assert cause in failure
     assert not (tmp_path / "out" / "datalist.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("patient", "z_range_mm", "overlap", "nodules"),
+    [
+        ("LIDC-IDRI-0123", (-292, -195), 0, 1),
+        ("LIDC-IDRI-0514", (-290, -236), 0, 0),
+        ("LIDC-IDRI-0006", ALL_NODULES_Z_MM, 9, 4),
+    ],
+)
+def test_uneven_gaps_a_stray_slice_and_overlapping_acquisitions(tmp_path, patient, z_range_mm, overlap, nodules):
+    series = next(read_series({uid for uid, owner in series_patients().items() if owner == patient}))
+    z_mm = series.slice_z_mm[(series.slice_z_mm >= z_range_mm[0]) & (series.slice_z_mm <= z_range_mm[1])]
+    grid = Grid.axial((1, 512, 512), (1, series.pixel_mm, series.pixel_mm))
+    for acquisition, hu, heights_mm in ((2, -500, z_mm[10 : 10 + overlap]), (1, -850, z_mm)):
+        tags = {"PatientID": patient, "SeriesInstanceUID": series.uid, "AcquisitionNumber": acquisition}
+        slices = make_slices(np.full((len(heights_mm), 512, 512), hu, np.int16), grid, **tags)
+        for one, z in zip(slices, heights_mm, strict=True):
+            one.ImagePositionPatient = decimals((0, 0, z))
+        save_slices(slices, tmp_path / "in", name=f"{hu}-{{}}.dcm")
+    result = prepare_lidc(tmp_path / "in", tmp_path / "out", min_readers=1, whole_scans=True)
+    assert not result.failures and "were passed over" in result.notes[0]
+    (item,) = items_in(tmp_path / "out")
+    scan, masks = volumes_of(tmp_path / "out", item)
+    assert np.all(scan.hu == -850) and len(item["nodules"]) == nodules
+    marked_z_mm = scan.grid.to_mm(np.argwhere(masks["reader_bits"]))[:, 2]
+    drawn = {contour.slice_index for annotation in series.annotations for contour in annotation.contours}
+    assert np.unique(marked_z_mm) == pytest.approx(series.slice_z_mm[sorted(drawn)], abs=0.01)
 
 
 def test_a_folder_without_lidc_is_refused(tmp_path):

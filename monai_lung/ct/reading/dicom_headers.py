@@ -1,6 +1,7 @@
 """The few tags of a DICOM file that say what it is and where its frames lie."""
 
 import logging
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from monai_lung.ct.reading.projections import SCOUT, projection_kind
+from monai_lung.ct.reading.projections import SCOUT, SCREENSHOT, projection_kind
 
 CT_CLASSES = {f"1.2.840.10008.5.1.4.1.1.{number}" for number in ("2", "2.1", "2.2")}
 DICOMDIR_CLASS = "1.2.840.10008.1.3.10"
@@ -19,7 +20,7 @@ _LONG_HEADER_CLASS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(66|88|481)\
 _MODALITY_TAG = 0x00080060
 _PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
 _KEYWORDS = """
-    ImageType SOPClassUID SOPInstanceUID Modality SeriesDescription PatientID
+    ImageType SOPClassUID SOPInstanceUID Modality SeriesDescription PatientID AcquisitionNumber InstanceNumber
     SliceThickness SpacingBetweenSlices ConvolutionKernel DerivationDescription VolumeBasedCalculationTechnique
     StudyInstanceUID SeriesInstanceUID ImagePositionPatient ImageOrientationPatient SamplesPerPixel NumberOfFrames
     Rows Columns PixelSpacing BitsAllocated BitsStored PixelRepresentation PixelPaddingValue RescaleIntercept
@@ -69,6 +70,8 @@ class DicomImage:
     shape: tuple[int, int]
     frames: tuple[Frame, ...]
     storage: Storage
+    acquisition: float  # with `instance`, 0 if the header gives none
+    instance: float
     reunited: bool = False  # the file has UIDs of its own, and was given those of its neighbours
 
 
@@ -135,21 +138,34 @@ def frame_groups(dataset: Any) -> list[list[Any]]:
 
 
 def look_up(groups: list[Any], keyword: str) -> Any:
-    return next((value for group in groups if (value := group.get(keyword)) not in (None, "")), None)
+    """The first value that is not empty, or "?" if it cannot be decoded, which matters only where it is needed."""
+    try:
+        return next((value for group in groups if (value := group.get(keyword)) not in (None, "")), None)
+    except Exception:  # pydicom raises a dozen types for a bad value
+        return "?"
 
 
 def frame_of(groups: list[Any]) -> Frame:
-    def numbers(keyword: str) -> tuple[float, ...]:
-        return tuple(float(value) for value in _values(look_up(groups, keyword)))
-
     return Frame(
-        position_mm=numbers("ImagePositionPatient"),
-        cosines=numbers("ImageOrientationPatient"),
-        pixel_mm=numbers("PixelSpacing"),
-        thickness_mm=abs((numbers("SliceThickness") or numbers("SpacingBetweenSlices") or (0,))[0]) or None,
-        slope=(numbers("RescaleSlope") or (1.0,))[0],
-        intercept=(numbers("RescaleIntercept") or (0.0,))[0],
+        position_mm=_numbers(groups, "ImagePositionPatient"),
+        cosines=_numbers(groups, "ImageOrientationPatient"),
+        pixel_mm=_numbers(groups, "PixelSpacing"),
+        thickness_mm=abs(_number(groups, "SliceThickness") or _number(groups, "SpacingBetweenSlices") or 0) or None,
+        slope=(_numbers(groups, "RescaleSlope") or (1.0,))[0],
+        intercept=(_numbers(groups, "RescaleIntercept") or (0.0,))[0],
     )
+
+
+def _numbers(groups: list[Any], keyword: str) -> tuple[float, ...]:
+    """NaN for what is no number. A wrong VR leaves numbers as one text, and some locales write decimal commas."""
+    try:
+        return tuple(map(float, _text(look_up(groups, keyword)).replace("\\", " ").replace(",", ".").split()))
+    except ValueError:
+        return (math.nan,)
+
+
+def _number(groups: list[Any], keyword: str) -> float | None:
+    return next(filter(math.isfinite, _numbers(groups, keyword)), None)
 
 
 @cache
@@ -160,7 +176,7 @@ def _tags() -> list[Any]:
 
 
 def _values(value: Any) -> list[Any]:
-    return [] if value is None else [value] if isinstance(value, str | float | int) else list(value)
+    return [] if value is None else [value] if isinstance(value, str | bytes | float | int) else list(value)
 
 
 def _text(value: Any) -> str:
@@ -191,7 +207,7 @@ def _parse(file: BinaryIO, path: Path) -> DicomFile:
         pydicom.uid.ImplicitVRLittleEndian if dataset.original_encoding[0] else pydicom.uid.ExplicitVRLittleEndian
     )
     sop_class = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
-    modality, patient_id = _text(dataset.get("Modality")).upper(), _text(dataset.get("PatientID"))
+    modality, patient_id = _text(dataset.get("Modality")).upper(), _text(look_up([dataset], "PatientID"))
     if sop_class == DICOMDIR_CLASS:
         return OtherDicom(path, "", "DICOMDIR", companion=True)
     if not modality and "SOPInstanceUID" not in dataset:
@@ -205,31 +221,34 @@ def _parse(file: BinaryIO, path: Path) -> DicomFile:
         return OtherDicom(path, patient_id, modality or "of no modality", companion="Rows" not in dataset)
     groups, study_uid = frame_groups(dataset), _text(dataset.get("StudyInstanceUID"))
     if kind := _projection_kind(groups[0]):
-        return OtherDicom(path, patient_id, kind, study_uid="" if kind == SCOUT else study_uid)
+        return OtherDicom(path, patient_id, kind, study_uid="" if kind in (SCOUT, SCREENSHOT) else study_uid)
     frames = tuple(frame_of(own) for own in groups)
+    secondary = "SECONDARY" in _text(look_up([dataset], "ImageType"))
     if dataset.get("SamplesPerPixel", int("Rows" in dataset)) != 1 or not (
-        sop_class in CT_CLASSES or frames[0].has_geometry
+        frames[0].has_geometry or (sop_class in CT_CLASSES and (frames[0].position_mm or not secondary))
     ):
         return OtherDicom(path, patient_id, "screenshot or report with no geometry")
-    if int(dataset.get("NumberOfFrames") or 1) != len(frames):
+    if (_number([dataset], "NumberOfFrames") or 1) != len(frames):
         frames = (Frame((), (), (), None, 1.0, 0.0),)
-    padding = dataset.get("PixelPaddingValue"), dataset.get("PixelPaddingRangeLimit")
+    padding = _number([dataset], "PixelPaddingValue"), _number([dataset], "PixelPaddingRangeLimit")
     return DicomImage(
         path=path,
         patient_id=patient_id,
         study_uid=study_uid,
         series_uid=series_uid,
-        description=_text(dataset.get("SeriesDescription")),
+        description=_text(look_up([dataset], "SeriesDescription")),
         kernel=_text(look_up(groups[0], "ConvolutionKernel")),
         unit=_text(look_up(groups[0], "RescaleType")).upper(),
         shape=(int(dataset.Rows), int(dataset.Columns)),
         frames=frames,
+        acquisition=_number(groups[0], "AcquisitionNumber") or 0,
+        instance=_number(groups[0], "InstanceNumber") or 0,
         storage=Storage(
             syntax=str(syntax),
             offset=offset,
             bits_allocated=int(dataset.BitsAllocated),
             bits_stored=int(dataset.get("BitsStored") or dataset.BitsAllocated),
             signed=bool(dataset.get("PixelRepresentation")),
-            padding=tuple(value for value in padding if isinstance(value, int)),
+            padding=tuple(int(value) for value in padding if value is not None),
         ),
     )

@@ -2,13 +2,14 @@
 
 import math
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from monai_lung.ct.itk import checked_itk, itk_name
 from monai_lung.ct.reading.dicom_headers import DicomImage, quiet_pydicom
-from monai_lung.ct.reading.dicom_stack import Stack
+from monai_lung.ct.reading.dicom_stack import Slice
 from monai_lung.ct.reading.hounsfield import PADDING_UP_TO_HU
 from monai_lung.ct.reading.limits import check_length
 from monai_lung.ct.scan import AIR_HU
@@ -23,12 +24,12 @@ _LOWEST_MEASURED_HU = -1024
 _INT16 = np.iinfo(np.int16)
 
 
-def read_stack(stack: Stack) -> np.ndarray:
-    """The stack's values after each slice's own rescale, as int16 while that loses nothing and else float32."""
-    _check_length(stack)
-    volume = np.empty(stack.grid.shape, np.int16)
+def read_slices(slices: Sequence[list[Slice]]) -> np.ndarray:
+    """A stack's values after each slice's own rescale, as int16 while that loses nothing and else float32."""
+    _check_length(slices)
+    volume = np.empty((len(slices), *slices[0][0].image.shape), np.int16)
     by_image: dict[int, tuple[DicomImage, list[tuple[int, int]]]] = {}
-    for place, claims in enumerate(stack.slices):
+    for place, claims in enumerate(slices):
         for one in claims:
             by_image.setdefault(id(one.image), (one.image, []))[1].append((place, one.index))
     filled_by: dict[int, DicomImage] = {}
@@ -48,9 +49,9 @@ def read_stack(stack: Stack) -> np.ndarray:
     return volume
 
 
-def _check_length(stack: Stack) -> None:
+def _check_length(slices: Sequence[list[Slice]]) -> None:
     """All files together, since one blank slice may compress to almost nothing."""
-    images = [claims[0].image for claims in stack.slices]
+    images = [claims[0].image for claims in slices]
     claimed_bytes = sum(math.prod(image.shape) * image.storage.bits_allocated // 8 for image in images)
     compressed = any(image.storage.syntax not in _PLAIN_SYNTAXES for image in images)
     check_length(claimed_bytes, {image.path for image in images}, compressed)
@@ -111,7 +112,7 @@ def _read_plain(image: DicomImage) -> np.ndarray:
         file.seek(storage.offset)
         length = int.from_bytes(file.read(_PLAIN_SYNTAXES[storage.syntax])[-4:], "little")
         if length - count * dtype.itemsize not in (0, 1):
-            raise ValueError("The length of the pixel data does not fit the rows and columns.")
+            return _read_with_pydicom(image)
         stored = np.fromfile(file, dtype, count)
     unused_bits = storage.bits_allocated - storage.bits_stored
     return (stored << unused_bits) >> unused_bits if unused_bits > 0 else stored
@@ -121,7 +122,12 @@ def _read_with_pydicom(image: DicomImage) -> np.ndarray:
     import pydicom
 
     with quiet_pydicom():
-        return pydicom.dcmread(image.path).pixel_array
+        dataset = pydicom.dcmread(image.path, force=True)
+        spare = dataset.PixelData[len(image.frames) * math.prod(image.shape) * image.storage.bits_allocated // 8 :]
+        # pydicom drops any surplus as padding, but a row or more of picture means that the header is wrong.
+        if len(spare) >= min(image.shape) and len(set(spare)) > 1:
+            raise InputError(f"{image.path} holds more pixels than its Rows and Columns declare. Export it again.")
+        return pydicom.pixels.pixel_array(dataset, allow_excess_frames=False)
 
 
 def _read_with_itk(path: Path) -> np.ndarray:

@@ -18,7 +18,7 @@ from monai_lung.ct.reading.dicom_headers import (
     read_dicom_header,
 )
 from monai_lung.ct.reading.dicom_stack import axes_of, has_sound_geometry
-from monai_lung.ct.reading.label_map import LabelMap
+from monai_lung.ct.reading.label_map import LabelMap, drawn_labels
 from monai_lung.ct.reading.limits import check_size
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
@@ -34,20 +34,22 @@ def read_seg(path: Path, scan: Scan, only: Collection[int]) -> np.ndarray:
     if not isinstance(header, DamagedDicom) and not (isinstance(header, OtherDicom) and header.kind == "SEG"):
         found = f" but DICOM {header.kind if isinstance(header, OtherDicom) else 'CT'}" if header else ""
         raise InputError(f"{path} is not a mask file{found}. Give a NIfTI, NRRD, MetaImage or DICOM SEG file.")
-    label_map = LabelMap(path, scan, only)
     try:
         with quiet_pydicom():
             dataset = pydicom.dcmread(path, force=True)
             frames = frame_groups(dataset)
             if not _drawn_on_series(dataset, path, scan):
                 _check_slice_gap(frames, path, scan)
-            for mask, grid, label in _segments(dataset, frames, path, only):
-                label_map.add(mask, grid, label)
+
+            def draw(label_map: LabelMap) -> None:
+                for mask, grid, label in _segments(dataset, frames, path, only):
+                    label_map.add(mask, grid, label)
+
+            return drawn_labels(path, scan, only, draw)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # pydicom raises a dozen types for a damaged file
         raise InputError(f"{path} is truncated or unreadable. Copy or export it again.") from error
-    return label_map.labels
 
 
 def _drawn_on_series(dataset: Any, path: Path, scan: Scan) -> bool:

@@ -1,19 +1,21 @@
-"""Putting a series' slices in order, and proving that they form a regular grid."""
+"""Putting a series' slices in order, and finding their grid."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.reading.dicom_headers import DicomImage, Frame
-from monai_lung.ct.reading.limits import MAX_SHEAR, check_grid
+from monai_lung.ct.reading.limits import MAX_SHEAR
+from monai_lung.ct.reading.regridding import MAX_GAP_MM, fitted, resampling_notes
+from monai_lung.ct.source_slices import SourceSlices
 from monai_lung.errors import InputError
 
 SAME_POSITION_MM = 0.02
-# Some scanners round positions to 0.1 mm, so a slice may be that far from the line through the first and the last.
-POSITION_TOLERANCE_MM = 0.11
+MAX_STRAY_PICTURES = 2
 COSINE_TOLERANCE = 1e-3
 PIXEL_SIZE_TOLERANCE = 1e-3  # relative
 _EXPORT_AGAIN = "Export the whole series again"
@@ -31,31 +33,40 @@ class Slice:
 
 @dataclass(frozen=True)
 class Stack:
-    grid: Grid
+    source: SourceSlices
     slices: list[list[Slice]]  # for each position, every image that claims it
+    notes: tuple[str, ...]
 
 
 def stack_slices(images: Sequence[DicomImage], path: Path) -> Stack:
-    """Order the slices by position along their normal. Raises InputError unless they are evenly spaced."""
+    """Order the slices by position along their normal. Raises InputError unless they form one volume."""
     slices = [Slice(image, index) for image in images for index in range(len(image.frames))]
     _check_alike(slices)
     axes = axes_of(slices[0].frame)
-    slices.sort(key=lambda one: float(np.dot(one.frame.position_mm, axes[:, 0])))
-    places: list[list[Slice]] = []
-    for one in slices:
-        if places and _distance_mm(places[-1][0], one) <= SAME_POSITION_MM:
-            places[-1].append(one)
-        else:
-            places.append([one])
+    heights_mm = np.array([one.frame.position_mm for one in slices]) @ axes[:, 0]
+    order = np.argsort(heights_mm, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(heights_mm[order]) > SAME_POSITION_MM) + 1)
+    body = _without_strays(heights_mm[[group[0] for group in groups]])
+    places = [[slices[index] for index in groups[place]] for place in body]
     first = places[0][0]
-    offsets_mm = (np.array([place[0].frame.position_mm for place in places]) - first.frame.position_mm) @ axes
-    _check_straight(offsets_mm, path)
+    if len(places) == 1 and not first.frame.thickness_mm:
+        raise InputError(f"{path} has no geometry: it is one slice with no SliceThickness. {_EXPORT_AGAIN}.")
     affine = np.eye(4)
-    affine[:3, :3] = axes * (_even_gap_mm(offsets_mm[:, 0], places, path), *first.frame.pixel_mm)
-    affine[:3, 3] = first.frame.position_mm
-    grid = Grid((len(places), *first.image.shape), affine)
-    check_grid(grid, path)
-    return Stack(grid, places)
+    affine[:3, :3] = axes * (first.frame.thickness_mm or 1, *first.frame.pixel_mm)
+    origins_mm = np.array([place[0].frame.position_mm for place in places])
+    source = fitted(origins_mm, Grid((1, *first.image.shape), affine), path)
+    stray = f"{len(groups) - len(body)} slice(s) that lie over {MAX_GAP_MM:g} mm beyond all others were passed over."
+    return Stack(source, places, (stray,) * (len(body) < len(groups)) + resampling_notes(source))
+
+
+def check_one_acquisition(stack: Stack, path: Path) -> None:
+    """Resampling must not blend two breath-holds whose slices lie between each other."""
+    turns = [number for number, _ in groupby(place[0].image.acquisition for place in stack.slices)]
+    if stack.source.resampled and len(turns) > len(set(turns)):
+        raise InputError(
+            f"{path} holds acquisitions that overlap, by their AcquisitionNumber. "
+            "Put the slices of one in a folder of their own."
+        )
 
 
 def axes_of(frame: Frame) -> np.ndarray:
@@ -67,23 +78,35 @@ def axes_of(frame: Frame) -> np.ndarray:
 
 
 def has_sound_geometry(frame: Frame) -> bool:
-    if not frame.has_geometry or not np.isfinite(frame.position_mm + frame.cosines + frame.pixel_mm).all():
-        return False
-    cosines = np.reshape(frame.cosines, (2, 3))
-    return bool(min(frame.pixel_mm) > 0 and np.abs(cosines @ cosines.T - np.eye(2)).max() <= 5 * MAX_SHEAR)
+    return not _unsound_tag(frame)
 
 
-def _distance_mm(one: Slice, other: Slice) -> float:
-    return float(np.linalg.norm(np.subtract(one.frame.position_mm, other.frame.position_mm)))
+def _unsound_tag(frame: Frame) -> str | None:
+    if len(frame.position_mm) != 3 or not np.isfinite(frame.position_mm).all():
+        return "ImagePositionPatient"
+    if len(frame.pixel_mm) != 2 or not all(0 < side < np.inf for side in frame.pixel_mm):
+        return "PixelSpacing"
+    cosines = np.reshape(frame.cosines if len(frame.cosines) == 6 else [0] * 6, (2, 3))
+    return None if np.abs(cosines @ cosines.T - np.eye(2)).max() <= 5 * MAX_SHEAR else "ImageOrientationPatient"
+
+
+def _without_strays(heights_mm: np.ndarray) -> np.ndarray:
+    """The indices of the slices, but for a lone one or two far beyond an end, such as a test exposure."""
+    every = np.arange(len(heights_mm))
+    body = max(np.split(every, np.flatnonzero(np.diff(heights_mm) > MAX_GAP_MM) + 1), key=len)
+    return body if len(every) - len(body) <= MAX_STRAY_PICTURES < len(body) / 2 else every
 
 
 def _check_alike(slices: Sequence[Slice]) -> None:
     first = slices[0]
     for one in slices:
-        if not has_sound_geometry(one.frame):
+        if tag := _unsound_tag(one.frame):
             raise InputError(
-                f"{one.image.path} has no geometry: ImagePositionPatient, ImageOrientationPatient or PixelSpacing "
-                f"is missing or invalid. {_EXPORT_AGAIN}, keeping those tags."
+                f"{one.image.path} has no geometry: its {tag} is missing or invalid. {_EXPORT_AGAIN}, keeping that tag."
+            )
+        if not np.isfinite(one.frame.slope + one.frame.intercept):
+            raise InputError(
+                f"{one.image.path} has a RescaleSlope or RescaleIntercept that is no number. {_EXPORT_AGAIN}."
             )
         differences = {
             "size": one.image.shape != first.image.shape,
@@ -96,47 +119,3 @@ def _check_alike(slices: Sequence[Slice]) -> None:
                 f"{' and '.join(name for name, differs in differences.items() if differs)}. "
                 "Put the slices of one volume in a folder of their own."
             )
-
-
-def _check_straight(offsets_mm: np.ndarray, path: Path) -> None:
-    sideways_mm = np.linalg.norm(offsets_mm[:, 1:], axis=1)
-    if np.all(sideways_mm <= np.sqrt(2) * POSITION_TOLERANCE_MM + MAX_SHEAR / 2 * offsets_mm[:, 0]):
-        return
-    steady = np.allclose(
-        sideways_mm * offsets_mm[-1, 0], sideways_mm[-1] * offsets_mm[:, 0], atol=offsets_mm[-1, 0] / 4
-    )
-    degrees = np.degrees(np.arctan2(sideways_mm[-1], offsets_mm[-1, 0]))
-    cause = (
-        f"a gantry tilt of {degrees:.1f} degrees"
-        if steady
-        else f"slices shifted sideways by {sideways_mm.max():.1f} mm"
-    )
-    raise InputError(
-        f"{path} has {cause}, so its voxels do not form a rectangular grid. "
-        "Use an untilted reconstruction, or resample it onto such a grid first."
-    )
-
-
-def _even_gap_mm(heights_mm: np.ndarray, places: list[list[Slice]], path: Path) -> float:
-    if len(places) == 1:
-        if not (thickness_mm := places[0][0].frame.thickness_mm):
-            raise InputError(f"{path} has no geometry: it is one slice with no SliceThickness. {_EXPORT_AGAIN}.")
-        return thickness_mm
-    gap_mm = float(heights_mm[-1] / (len(places) - 1))
-    tolerance_mm = min(POSITION_TOLERANCE_MM, gap_mm / 4)
-    if np.abs(heights_mm - gap_mm * np.arange(len(places))).max() <= tolerance_mm:
-        return gap_mm
-    gaps_mm = np.diff(heights_mm)
-    usual_mm = np.sort(gaps_mm)[(len(gaps_mm) - 1) // 2]
-    worst = int(np.argmax(np.abs(gaps_mm - usual_mm)))
-    before, after = (places[index][0].image.path.name for index in (worst, worst + 1))
-    gap = f"the gap between {before} and {after} is {gaps_mm[worst]:.3g} mm where the usual one is {usual_mm:.3g} mm"
-    steps = np.maximum(np.rint(gaps_mm / usual_mm), 1)
-    missing = int(np.sum(steps - 1))
-    if missing and np.all(np.abs(gaps_mm - steps * usual_mm) <= steps * tolerance_mm):
-        count = "a missing slice" if missing == 1 else f"{missing} missing slices"
-        raise InputError(f"{path} has {count}: {gap}. {_EXPORT_AGAIN}.")
-    raise InputError(
-        f"{path} has uneven slice gaps: {gap}. "
-        "Use an evenly spaced reconstruction, or resample it by its true positions."
-    )

@@ -9,6 +9,8 @@ import numpy as np
 from monai_lung.ct.grid import Grid, Reorientation
 from monai_lung.errors import InputError
 
+Named = Path | str  # a file, or what a message calls an image in memory
+
 MAX_SIDES = (2048, 2048, 5000)  # in any axis order
 MAX_VOXELS = 2_000_000_000
 SPACING_RANGE_MM = (0.01, 30.0)
@@ -21,7 +23,7 @@ UNITS_ADVICE = "If those sizes are in centimetres or another unit, export it aga
 MAX_SHEAR = 2e-3
 
 
-def check_size(shape: Sequence[int], path: Path) -> None:
+def check_size(shape: Sequence[int], path: Named) -> None:
     sides = " x ".join(f"{side:,}" for side in shape[::-1])
     if min(shape) < 1:
         raise InputError(f"{path} claims {sides} voxels, so its header is damaged. Export it again.")
@@ -44,7 +46,7 @@ def check_length(claimed_bytes: int, files: Iterable[Path], compressed: bool) ->
         )
 
 
-def check_grid(grid: Grid, path: Path) -> None:
+def check_grid(grid: Grid, path: Named) -> None:
     check_size(grid.shape, path)
     low_mm, high_mm = SPACING_RANGE_MM
     unusable = f"{path} has no usable geometry: it gives"
@@ -59,13 +61,21 @@ def check_grid(grid: Grid, path: Path) -> None:
             f"{unusable} {describe(grid)}, past the limit of {high_mm:g} mm for a voxel and "
             f"{' x '.join(f'{side:,}' for side in MAX_EXTENTS_MM[::-1])} mm in all. Export it with its true voxel size."
         )
-    cosines = grid.affine[:3, :3] / grid.spacing_mm
-    shear = np.abs(cosines.T @ cosines - np.eye(3)).max()
-    if shear > MAX_SHEAR:
+    if (shear := shears(grid)[1, 2]) > MAX_SHEAR:
         raise InputError(
-            f"{path} has axes sheared by {np.degrees(np.arcsin(min(shear, 1))):.1f} degrees, as gantry tilt leaves "
-            "them. Resample it onto a rectangular grid first."
+            f"{path} has rows and columns sheared by {np.degrees(np.arcsin(min(shear, 1))):.1f} degrees. "
+            "Resample it onto a rectangular grid first."
         )
+
+
+def shears(grid: Grid) -> np.ndarray:
+    """For each pair of axes, the sine of the angle by which they are out of square."""
+    cosines = grid.affine[:3, :3] / grid.spacing_mm
+    return np.abs(cosines.T @ cosines - np.eye(3))
+
+
+def is_tilted(grid: Grid) -> bool:
+    return bool(shears(grid).max() > MAX_SHEAR)
 
 
 def describe(grid: Grid) -> str:

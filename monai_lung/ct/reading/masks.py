@@ -1,4 +1,4 @@
-"""Reading a mask onto its scan's grid. Nothing is ever resampled."""
+"""Reading a mask onto its scan's grid."""
 
 from collections.abc import Collection
 from itertools import count
@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_lung.ct.grid import Reorientation
+from monai_lung.ct.grid import Box, Grid, Reorientation
 from monai_lung.ct.reading.dicom_seg import read_seg
-from monai_lung.ct.reading.label_map import LabelMap, another_grid
+from monai_lung.ct.reading.label_map import ROUNDING_VOXELS, LabelMap, another_grid
+from monai_lung.ct.reading.limits import MAX_SHEAR, Named, is_tilted
 from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix
 from monai_lung.ct.reading.volume_files import VolumeHeader, read_volume, read_volume_header
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 
-# A writer that scales whole numbers to fill int16 leaves them slightly off.
 WHOLE_TOLERANCE = 1e-3
+SPACING_ROUNDING_MM = 0.005  # to two decimals
 
 
 def read_mask(path: Path | str, scan: Scan, only: Collection[int] = ()) -> np.ndarray:
@@ -29,27 +30,46 @@ def read_mask(path: Path | str, scan: Scan, only: Collection[int] = ()) -> np.nd
     if not has_suffix(path, VOLUME_SUFFIXES):
         return read_seg(path, scan, only)
     header = read_volume_header(path)
-    if any(key.startswith(("Segment0_", "Segmentation_")) for key in header.fields):
-        return _slicer_segmentation(_as_labels(read_volume(path)[0], path), header, LabelMap(path, scan, only))
-    if header.layers > 1:
+    in_slicer = any(key.startswith(("Segment0_", "Segmentation_")) for key in header.fields)
+    if header.layers > 1 and not in_slicer:
         raise InputError(f"{path} has {header.layers} values a voxel. Save it as a label map with one.")
+    tilted = scan.info.resampled and is_tilted(header.grid)
+    if in_slicer or tilted:
+        label_map = LabelMap(path, scan, only, on_source=tilted)
+        return _by_segment(_as_labels(read_volume(path)[0], header, path), header, label_map)
     turn = Reorientation.between(header.grid, scan.grid)
-    if not turn.axial_grid(header.grid).matches(scan.grid):
-        raise another_grid(path, turn.axial_grid(header.grid), scan)
-    labels = _as_labels(read_volume(path)[0], path)
-    if only:
-        labels = labels * np.isin(labels, list(only))
-    return np.ascontiguousarray(turn.to_axial(labels))
+    box = _covered_part(turn.axial_grid(header.grid), scan, path)
+    labels = turn.to_axial(_as_labels(read_volume(path)[0], header, path))
+    whole = np.zeros(scan.grid.shape, labels.dtype)
+    whole[box] = labels * np.isin(labels, list(only)) if only else labels
+    return whole
 
 
-def _as_labels(values: np.ndarray, path: Path) -> np.ndarray:
+def _covered_part(grid: Grid, scan: Scan, path: Named) -> Box:
+    """The part of the scan that has the same voxels as an axial grid, but for rounding."""
+    corners = np.array(list(np.ndindex(2, 2, 2))) * np.maximum(np.subtract(grid.shape, 1), 1)
+    places = scan.grid.to_index(grid.to_mm(corners))
+    start = np.rint(places[0]).astype(int)
+    fits = np.abs(places - start - corners) <= ROUNDING_VOXELS
+    # Over a whole scan a rounded spacing adds up to voxels, but with the same shape and origin nothing else is meant.
+    step_errors_mm = np.linalg.norm((grid.affine - scan.grid.affine)[:3, :3], axis=0)
+    rounded = np.all(step_errors_mm <= SPACING_ROUNDING_MM + MAX_SHEAR * scan.grid.spacing_mm)
+    inside = np.all((start >= 0) & (start + grid.shape <= scan.grid.shape))
+    if not (inside and (fits.all() or (grid.shape == scan.grid.shape and rounded and fits[0].all()))):
+        raise another_grid(path, grid, scan)
+    return tuple(map(slice, start, start + grid.shape))
+
+
+def _as_labels(values: np.ndarray, header: VolumeHeader, path: Named) -> np.ndarray:
     if values.dtype.kind == "u":
         return values.astype(values.dtype.newbyteorder("="), copy=False)
     low, high = values.min(), values.max()
+    # A writer that scales whole numbers to fill its number type leaves them off by up to half a step.
+    tolerance = min(WHOLE_TOLERANCE + header.value_step / 2, 0.25)
     # Marks too faint to round to 1 would leave the mask empty.
-    in_range = low > -WHOLE_TOLERANCE and (low == high == 0 or 0.5 < high < 2**32)
+    in_range = low > -tolerance and (low == high == 0 or 0.5 < high < 2**32)
     if not in_range or (
-        values.dtype.kind == "f" and any(np.abs(plane - np.rint(plane)).max() > WHOLE_TOLERANCE for plane in values)
+        values.dtype.kind == "f" and any(np.abs(plane - np.rint(plane)).max() > tolerance for plane in values)
     ):
         raise InputError(
             f"{path} is not a mask: its values run from {low:g} to {high:g}, and labels are whole numbers from 0. "
@@ -59,7 +79,7 @@ def _as_labels(values: np.ndarray, path: Path) -> np.ndarray:
     return rounded.astype(np.min_scalar_type(round(float(high))))
 
 
-def _slicer_segmentation(labels: np.ndarray, header: VolumeHeader, label_map: LabelMap) -> np.ndarray:
+def _by_segment(labels: np.ndarray, header: VolumeHeader, label_map: LabelMap) -> np.ndarray:
     """3D Slicer may crop to the segments, and may keep them in layers that each number theirs from 1."""
     layers = np.moveaxis(labels.reshape(*header.grid.shape, header.layers), -1, 0)
     values = [sorted(set(np.unique(layer).tolist()) - {0}) for layer in layers]

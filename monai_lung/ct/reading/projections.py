@@ -3,9 +3,10 @@
 import re
 from functools import lru_cache
 
-SCOUT = "CT scout"
+SCOUT, SCREENSHOT = "CT scout", "screenshot or dose page"
 _BY_IMAGE_TYPE = {
     SCOUT: "LOCALI[SZ]ER|SCOUT|SURVIEW|TOPO|TOPOGRAM|SCANO|SCANOGRAM|PILOT",
+    SCREENSHOT: "SCREEN ?(SAVE|SHOT)|DOSE ?(INFO|REPORT)|PROT",
     "maximum intensity projection": "MIP|MAX ?IP|MAXIMUM",
     "minimum intensity projection": "MIN ?IP|MINIMUM",
     "average intensity projection": "AIP|(AVG|AVE|MEAN) ?IP|AVG|AVERAGE|MEAN",

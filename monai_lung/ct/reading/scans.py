@@ -1,16 +1,19 @@
 """Reading one scan."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from monai_lung.ct.reading.anatomy import checked_against_anatomy
-from monai_lung.ct.reading.dicom_pixels import read_stack
-from monai_lung.ct.reading.dicom_stack import stack_slices
+from monai_lung.ct.reading.dicom_pixels import read_slices
+from monai_lung.ct.reading.dicom_stack import check_one_acquisition, stack_slices
 from monai_lung.ct.reading.finding import find_scans
 from monai_lung.ct.reading.hounsfield import as_hu
+from monai_lung.ct.reading.limits import is_tilted
+from monai_lung.ct.reading.regridding import resampling_notes, unsheared
 from monai_lung.ct.reading.source import ScanSource
 from monai_lung.ct.reading.volume_files import read_volume
-from monai_lung.ct.scan import Scan, ScanInfo
+from monai_lung.ct.scan import AIR_HU, Scan, ScanInfo
 from monai_lung.errors import InputError
 
 
@@ -27,16 +30,29 @@ def _read_volume_file(source: ScanSource) -> Scan:
     values, header = read_volume(source.path)
     if header.layers > 1:
         raise InputError(f"{source.path} has {header.layers} values a voxel, so it is not CT. Give the original.")
-    info = ScanInfo(source.id, source.path, notes=source.notes)
-    return Scan.from_stored(as_hu(values, source.path), header.grid, info)
+    hu, info = as_hu(values, source.path), ScanInfo(source.id, source.path, notes=source.notes)
+    if not is_tilted(header.grid):
+        return Scan.from_stored(hu, header.grid, info)
+    slices = unsheared(header.grid, source.path)
+    info = replace(info, notes=info.notes + resampling_notes(slices), source_slices=slices)
+    return Scan.from_stored(slices.values_on_grid(hu, AIR_HU), slices.grid, info)
 
 
 def _read_series(source: ScanSource) -> Scan:
     stack = stack_slices(source.dicom_images, source.path)
-    first = stack.slices[0][0]
-    files = tuple(dict.fromkeys(claims[0].image.path for claims in stack.slices))
-    info = ScanInfo(source.id, source.path, files, first.frame.thickness_mm, first.image.kernel, source.notes)
-    return Scan.from_stored(as_hu(read_stack(stack), source.path), stack.grid, info)
+    check_one_acquisition(stack, source.path)
+    slices = [claims[0] for claims in stack.slices]
+    info = ScanInfo(
+        source.id,
+        source.path,
+        dicom_files=tuple(dict.fromkeys(one.image.path for one in slices)),
+        slice_thickness_mm=max(one.frame.thickness_mm or 0 for one in slices) or None,
+        kernel=slices[0].image.kernel,
+        notes=source.notes + stack.notes,
+        source_slices=stack.source,
+    )
+    hu = as_hu(read_slices(stack.slices), source.path)
+    return Scan.from_stored(stack.source.values_on_grid(hu, AIR_HU), stack.source.grid, info)
 
 
 def only_scan(sources: Sequence[ScanSource], path: Path) -> ScanSource:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from monai_lung.ct.reading.dicom_headers import DamagedDicom, DicomFile, DicomImage, OtherDicom
-from monai_lung.ct.reading.dicom_stack import axes_of, has_sound_geometry, stack_slices
+from monai_lung.ct.reading.dicom_stack import MAX_STRAY_PICTURES, axes_of, has_sound_geometry, stack_slices
 from monai_lung.ct.reading.source import ScanSource
 from monai_lung.errors import InputError
 
@@ -19,7 +20,6 @@ THINNEST = "thinnest"
 # Spectral scanners store maps of iodine, atomic number or electron density as CT images.
 _OTHER_UNITS = {"MGML", "Z_EFF", "ED", "EDW", "PCT"}
 # A reformatted series often begins with a picture of where its slices lie, which is not marked as a scout.
-MAX_PLAN_PICTURES = 2
 PLAN_PICTURE_COSINE = 0.7
 AXIAL_COSINE = 0.7
 FEWEST_SCATTERED_SLICES = 3
@@ -33,16 +33,22 @@ class Series:
 
     @classmethod
     def of(cls, images: Sequence[DicomImage]) -> "Series":
-        """Without the picture or two that lie across all the others."""
-        placed = [image for image in images if len(image.frames) == 1 and has_sound_geometry(image.frames[0])]
-        if len({image.frames for image in placed}) <= 2 * MAX_PLAN_PICTURES:
+        """Without the picture or two that lie across all the others or have another size, such as a dose page."""
+        usual_shape = Counter(image.shape for image in images for _ in image.frames).most_common(1)[0][0]
+        images = [image for image in images if image.shape == usual_shape or image.frames[0].has_geometry]
+        placed = [(image, frame) for image in images for frame in image.frames if has_sound_geometry(frame)]
+        if len({frame for _, frame in placed}) <= 2 * MAX_STRAY_PICTURES:
             return cls(images)
-        cosines = np.array([image.frames[0].cosines for image in placed])
+        cosines = np.array([frame.cosines for _, frame in placed])
         normals = np.cross(cosines[:, :3], cosines[:, 3:])
-        across = np.flatnonzero(np.abs(normals @ np.median(normals, axis=0)) < PLAN_PICTURE_COSINE)
-        few = len({placed[index].frames for index in across}) <= MAX_PLAN_PICTURES  # copies count once
-        plans = {placed[index].path for index in across if few}
-        return cls([image for image in images if image.path not in plans])
+        across = np.abs(normals @ np.median(normals, axis=0)) < PLAN_PICTURE_COSINE
+        odd = [
+            image
+            for (image, _), is_across in zip(placed, across, strict=True)
+            if len(image.frames) == 1 and (is_across or image.shape != usual_shape)
+        ]
+        few = len({image.frames for image in odd}) <= MAX_STRAY_PICTURES  # copies count once
+        return cls([image for image in images if not (few and image in odd)])
 
     @property
     def uid(self) -> str:
@@ -127,7 +133,7 @@ def reunited(images: Sequence[DicomImage]) -> list[DicomImage]:
     joined = {}
     for alike in _grouped(lone, likeness):
         # PatientID may have been scattered too, but only an even stack proves that.
-        mixed = len({image.patient_id for image in alike}) > 1 and _stacking_problem(alike, alike[0].path)
+        mixed = len({image.patient_id for image in alike}) > 1 and not _is_even(alike)
         for group in _grouped(alike, lambda image: image.patient_id) if mixed else [alike]:
             if len({image.frames[0].position_mm for image in group}) >= FEWEST_SCATTERED_SLICES:
                 patient, study, series = min((one.patient_id, one.study_uid, one.series_uid) for one in group)
@@ -163,6 +169,12 @@ def series_source(series: Series, damaged: Sequence[DamagedDicom]) -> ScanSource
     if first.reunited:
         return replace(source, notes=(f"Every slice has {_OWN_UIDS}. They were joined by their positions.",))
     return source
+
+
+def _is_even(images: Sequence[DicomImage]) -> bool:
+    with suppress(InputError):
+        return not stack_slices(images, images[0].path).notes
+    return False
 
 
 def _stacking_problem(images: Sequence[DicomImage], path: Path) -> str | None:

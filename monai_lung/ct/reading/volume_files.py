@@ -15,7 +15,7 @@ import numpy as np
 from monai_lung.ct.grid import SAME_GRID_TOLERANCE_VOXELS, Grid
 from monai_lung.ct.itk import checked_itk, itk_name
 from monai_lung.ct.reading.limits import MAX_SHEAR, check_grid, check_length, check_size, describe
-from monai_lung.ct.reading.names import NIFTI_SUFFIXES, NRRD_SUFFIXES, has_suffix
+from monai_lung.ct.reading.names import METAIMAGE_SUFFIXES, NIFTI_SUFFIXES, NRRD_SUFFIXES, has_suffix
 from monai_lung.errors import InputError
 
 TEXT_HEADER_BYTES = 65_536
@@ -29,6 +29,13 @@ _MM_PER_UNIT = {
     "[uµ]m|microns?|micromet(er|re)s?": 0.001,
 }
 _DATA_FILE = "ElementDataFile|data ?file"
+_SIGNATURES = {
+    rb"\x1f\x8b": (".nii.gz",),
+    rb".{344}n\+1|.{4}n\+2": (".nii",),
+    rb"NRRD": NRRD_SUFFIXES,
+    rb"ObjectType": METAIMAGE_SUFFIXES,
+    rb".{128}DICM": (".dcm",),
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class VolumeHeader:
     unsigned: bool  # cannot hold HU
     layers: int = 1
     fields: dict[str, str] = field(default_factory=dict)
+    value_step: float = 0  # between the values that a scaled file can hold
 
 
 def read_volume_header(path: Path) -> VolumeHeader:
@@ -73,8 +81,20 @@ def _damage_reported(path: Path) -> Iterator[None]:
     except (InputError, MemoryError, ImportError):
         raise
     except Exception as error:  # the libraries raise a dozen types for a damaged file
+        if suffix := _truer_suffix(path):
+            raise InputError(
+                f"{path} has the wrong extension for its content. Rename it to end in {suffix}."
+            ) from error
         data_file = ", or its data file is missing" if has_suffix(path, (".mhd", ".nhdr")) else ""
         raise InputError(f"{path} is truncated or unreadable{data_file}. Copy or export it again.") from error
+
+
+def _truer_suffix(path: Path) -> str | None:
+    """Only to word the message for a file that could not be read."""
+    with path.open("rb") as file:
+        start = file.read(352)
+    named = (suffixes for signature, suffixes in _SIGNATURES.items() if re.match(signature, start, re.DOTALL))
+    return next((suffixes[0] for suffixes in named if not has_suffix(path, suffixes)), None)
 
 
 def _no_geometry(path: Path, missing: str) -> InputError:
@@ -125,7 +145,9 @@ def _nifti_header(image: Any, path: Path) -> VolumeHeader:
     if not np.all((pixdim == 1) | np.isclose(pixdim * unit_mm, grid.spacing_mm, rtol=0.01)):
         sizes = [" x ".join(f"{step:.4g}" for step in steps[::-1]) for steps in (grid.spacing_mm, pixdim * unit_mm)]
         raise _no_geometry(path, f"its sform gives voxels of {sizes[0]} mm, but its pixdim {sizes[1]} mm")
-    return VolumeHeader(grid, unsigned=image.get_data_dtype().kind == "u" and image.dataobj.inter >= 0)
+    slope, intercept = image.dataobj.slope, image.dataobj.inter
+    unsigned = image.get_data_dtype().kind == "u" and intercept >= 0
+    return VolumeHeader(grid, unsigned, value_step=0 if slope == 1 else abs(float(slope)))
 
 
 def _check_forms_agree(sform: Grid, qform: Grid, path: Path) -> None:

@@ -6,10 +6,10 @@ import pytest
 import SimpleITK as sitk
 from pydicom import uid
 
-from monai_lung.ct.grid import Grid
 from monai_lung.ct.reading import find_scans, read_scan
 from monai_lung.errors import InputError
 from tests.dicom_series import (
+    DEPARTURES,
     GRID,
     MARKER_MM,
     SHAPE,
@@ -22,6 +22,7 @@ from tests.dicom_series import (
     save_slices,
     stored_as,
     write_series,
+    write_with_departure,
 )
 
 COMPRESSIONS = [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless]
@@ -185,40 +186,26 @@ def test_rounded_positions_pass(tmp_path, places):
 @pytest.mark.parametrize(
     ("heights_mm", "sideways_mm", "message"),
     [
-        ([0, 2, 4, 8, 10], 0, "a missing slice: the gap between 002.dcm and 003.dcm is 4 mm"),
-        ([0, 2, 6], 0, "a missing slice"),
-        ([0, 0.6, 1.3, 1.9, 4.4, 5], 0, "3 missing slices"),
-        ([0, 2, 4, 7, 10, 13], 0, "uneven slice gaps"),
-        ([0, 2, 4, 4.5, 6.5], 0, "uneven slice gaps"),
-        (np.arange(7) * 5.0, np.arange(7) * 5 * np.tan(np.radians(1)), "gantry tilt of 1.0 degrees"),
-        (np.arange(5) * 2.0, [0, 0, 3, 0, 0], "shifted sideways by 3.0 mm"),
+        ([0, 2, 4, 26, 28, 30], 0, "a gap of 22 mm follows slice 3 of 6, past the limit of 20 mm"),
+        (np.arange(7) * 5.0, np.arange(7) * 5.0, "gantry tilt of 45.0 degrees, past the limit"),
         ([0, 2, 2, 4], 0, "001.dcm and .*002.dcm are two different images at one position"),
+        ([0, 2, 2, 4], [0, 0, 1, 0], "two different images at one position"),
     ],
 )
-def test_irregular_positions_are_refused_by_cause(tmp_path, heights_mm, sideways_mm, message):
+def test_irregular_positions_past_the_limits_are_refused_by_cause(tmp_path, heights_mm, sideways_mm, message):
     save_slices(at_heights(heights_mm, sideways_mm), tmp_path)
     with pytest.raises(InputError, match=message):
-        read_scan(tmp_path)
-
-
-def test_tilt_as_scanners_record_it(tmp_path):
-    affine = GRID.affine.copy()
-    affine[:3, 1] = 0.8 * np.array([0, np.cos(np.radians(15)), np.sin(np.radians(15))])
-    write_series(tmp_path, grid=Grid(SHAPE, affine))
-    with pytest.raises(InputError, match=r"gantry tilt of 15\.0"):
         read_scan(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("keyword", "value", "message"),
     [
-        ("ImagePositionPatient", None, "003.dcm has no geometry"),
-        ("ImageOrientationPatient", [0] * 6, "003.dcm has no geometry"),
-        ("PixelSpacing", [0, 0], "003.dcm has no geometry"),
+        ("ImagePositionPatient", None, "003.dcm has no geometry: its ImagePositionPatient"),
+        ("ImageOrientationPatient", [0] * 6, "003.dcm has no geometry: its ImageOrientationPatient"),
+        ("PixelSpacing", [0, 0], "003.dcm has no geometry: its PixelSpacing"),
         ("PixelSpacing", [0.7, 0.7], "differ in pixel size"),
         ("ImageOrientationPatient", [1, 0, 0, 0, 0.96, 0.28], "differ in orientation"),
-        ("ImageOrientationPatient", [1, 0, 0, 0, 0, -1], "a missing slice"),
-        ("Rows", 18, "differ in size"),
     ],
 )
 def test_one_odd_slice(tmp_path, keyword, value, message):
@@ -383,10 +370,12 @@ def test_slices_with_uids_of_their_own_are_one_scan(tmp_path, keywords):
 def test_slices_with_uids_of_their_own_that_form_no_scan(tmp_path):
     for visit in "ab":
         paths = save_slices(scattered(EVERY_UID), tmp_path / visit)
-    paths[3].unlink()
+    save_slices(scattered(EVERY_UID, ImagePositionPatient=[0, 0, 900])[:1], tmp_path / "b", name="far{}.dcm")
+    for path in paths[3:]:
+        path.unlink()
     whole, broken = find_scans([tmp_path])
     assert_marked(whole)
-    assert "UID of its own" in broken.problem and "a missing slice" in broken.problem
+    assert "UID of its own" in broken.problem and "missing slices" in broken.problem
     save_slices(scattered(EVERY_UID, hu=marked_hu(1)), tmp_path / "a", name="other{}.dcm")
     with pytest.raises(InputError, match="a new UID on every slice"):
         read_scan(tmp_path / "a")
@@ -395,3 +384,42 @@ def test_slices_with_uids_of_their_own_that_form_no_scan(tmp_path):
 def test_single_slices_of_different_patients_stay_apart(tmp_path):
     save_slices([make_slices(PatientID=f"P{index}")[index] for index in (0, 1, 5)], tmp_path)
     assert [(source.problem, len(source.files)) for source in find_scans([tmp_path])] == [(None, 1)] * 3
+
+
+@pytest.mark.parametrize("multi_frame", [False, True])
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]},
+        {"ImageType": ["DERIVED", "SECONDARY"], "ImagePositionPatient": None},
+        {"hu": np.zeros((1, 20, 30)), "ImagePositionPatient": None, "ImageOrientationPatient": None},
+        {"hu": np.zeros((1, 20, 30))},
+        {"hu": np.zeros((1, 50, 50)), "SOPClassUID": uid.SecondaryCaptureImageStorage},
+    ],
+)
+def test_a_dose_page_inside_the_series_is_passed_over(tmp_path, tags, multi_frame):
+    slices = make_slices()
+    page = make_slices(**{"hu": marked_hu(1), "SeriesInstanceUID": slices[0].SeriesInstanceUID} | tags)[0]
+    save_slices([page, *([as_enhanced(slices)] if multi_frame else slices)], tmp_path)
+    assert assert_marked(tmp_path).info.notes == ()
+
+
+@pytest.mark.parametrize("departure", DEPARTURES)
+def test_small_departures_from_the_standard_are_read(tmp_path, departure):
+    write_with_departure(tmp_path, departure)
+    assert_marked(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("tags", "message"),
+    [
+        ({"RescaleIntercept": "-7777"}, "RescaleIntercept that is no number"),
+        ({"PixelSpacing": ["-7777", "0.6"]}, "its PixelSpacing is missing or invalid"),
+        ({"Columns": SHAPE[2] - 1}, "more pixels than its Rows and Columns declare"),
+    ],
+)
+def test_a_bad_value_that_is_needed_is_named(tmp_path, tags, message):
+    for path in save_slices([one.update(tags) or one for one in make_slices()], tmp_path):
+        path.write_bytes(path.read_bytes().replace(b"-7777", b"about"))
+    with pytest.raises(InputError, match=message):
+        read_scan(tmp_path)

@@ -73,7 +73,7 @@ def test_series_folders_named_one_by_one_are_each_a_scan(tmp_path):
 def test_patients_and_time_points_are_a_batch_that_outlives_bad_scans(tmp_path):
     write_series(tmp_path / "a" / "2020", PatientID="A", SeriesInstanceUID="1.1")
     write_series(tmp_path / "a" / "2021", PatientID="A", SeriesInstanceUID="1.2", StudyInstanceUID="2.2")
-    write_series(tmp_path / "b", PatientID="B", SeriesInstanceUID="1.3")[3].unlink()
+    write_series(tmp_path / "b", PatientID="B", SeriesInstanceUID="1.3", PixelSpacing=None)
     write_series(tmp_path / "c", PatientID="C", Modality="MR", SOPClassUID=uid.MRImageStorage)
     for path in write_series(tmp_path / "d", PatientID="D"):
         path.write_bytes(b"")
@@ -82,7 +82,7 @@ def test_patients_and_time_points_are_a_batch_that_outlives_bad_scans(tmp_path):
     sources = find_scans([tmp_path, tmp_path / "g.nii"])
     assert [source.id for source in sources] == ["1.1", "1.2", "1.3", "c", "d", "e", "f", "g"]
     assert [source.patient_id for source in sources[:3]] == ["A", "A", "B"]
-    causes = [None, None, "missing slice", "not CT", "truncated", None, "unreadable", "does not exist"]
+    causes = [None, None, "no geometry", "not CT", "truncated", None, "unreadable", "does not exist"]
     for source, cause in zip(sources, causes, strict=True):
         assert cause in source.problem if cause else source.problem is None
     assert [source.id for source in find_scans([tmp_path / "a"], "1.2")] == ["1.2"]

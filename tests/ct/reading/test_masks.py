@@ -1,4 +1,5 @@
 import highdicom as hd
+import nibabel as nib
 import numpy as np
 import pydicom
 import pytest
@@ -58,14 +59,62 @@ def test_values_that_are_no_labels(tmp_path, values):
         Grid.axial(SHAPE, (1, 1, 1)),
         Grid.axial(SHAPE, GRID.spacing_mm, GRID.to_mm((1, 0, 0))),
         Grid(SHAPE, GRID.affine * [1, -1, -1, 1]),
-        GRID.crop(np.s_[1:, :, :]),
+        Grid.axial((6, *SHAPE[1:]), GRID.spacing_mm, GRID.to_mm((0.5, 0, 0))),
+        Grid.axial((3, *SHAPE[1:]), (5, 0.8, 0.6), GRID.to_mm((0, 0, 0))),
+        Grid.axial(SHAPE, (2.5, 0.81, 0.6), GRID.to_mm((0, 0, 0))),
     ],
-    ids=["geometry lost", "shifted", "mirrored", "cropped"],
+    ids=["geometry lost", "shifted", "mirrored", "between slices", "thicker", "other pixels"],
 )
 def test_another_grid(tmp_path, grid):
     write_volume(tmp_path / "mask.nii.gz", LABELS[-grid.shape[0] :], grid)
     with pytest.raises(InputError, match="another grid"):
         read_mask(tmp_path / "mask.nii.gz", SCAN)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_label_map_that_covers_part_of_the_scan(tmp_path, seed):
+    rng, box = np.random.default_rng(seed), np.s_[1:6, 8:22, 3:30]
+    axial = random_storage(rng)[2]
+    write_volume(tmp_path / "part.nrrd", *stored_as(LABELS[box], axial.crop(box), rng.permutation(3), [seed % 3]))
+    assert np.array_equal(read_mask(tmp_path / "part.nrrd", Scan.from_stored(marked_hu(), axial)), LABELS)
+
+
+@pytest.mark.parametrize("decimals", [2, 3])
+def test_geometry_that_was_rounded(tmp_path, decimals):
+    labels = np.resize(LABELS, (2, 512, 512))
+    grid = Grid.axial(labels.shape, (0.625, 0.703125, 0.703125), (-166.123456, -171.699997, -340.0625))
+    write_volume(tmp_path / "mask.nrrd", labels, Grid(grid.shape, grid.affine.round(decimals)))
+    assert np.array_equal(read_mask(tmp_path / "mask.nrrd", Scan.from_stored(labels, grid)), labels)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16])
+def test_labels_that_nibabel_scaled(tmp_path, dtype):
+    affine = np.diag([-1, -1, 1, 1]) @ GRID.affine[:, [2, 1, 0, 3]]
+    nib.save(nib.Nifti1Image(LABELS.T.astype(np.float32), affine, dtype=dtype), tmp_path / "mask.nii")
+    assert np.array_equal(read_mask(tmp_path / "mask.nii", SCAN), LABELS)
+    nib.save(nib.Nifti1Image(np.choose(LABELS.T, [0, 0.9, 1]), affine, dtype=dtype), tmp_path / "mask.nii")
+    with pytest.raises(InputError, match="is not a mask"):
+        read_mask(tmp_path / "mask.nii", SCAN)
+
+
+@pytest.mark.parametrize("shear", [3e-4, 1.9e-3, 0.2])
+def test_our_own_mask_and_the_users_fit_a_sheared_scan(tmp_path, shear):
+    hu, labels = np.resize(marked_hu(), (150, *SHAPE[1:])), np.resize(LABELS, (150, *SHAPE[1:]))
+    affine = np.diag([-1, -1, 1, 1]) @ GRID.affine[:, [2, 1, 0, 3]]
+    affine[1, 2] = 2.5 * shear
+    for name, volume in {"ct": hu, "users": labels}.items():
+        nib.save(nib.Nifti1Image(volume.T, affine), tmp_path / f"{name}.nii")
+    scan = read_scan(tmp_path / "ct.nii")
+    mask = read_mask(tmp_path / "users.nii", scan)
+    assert np.array_equal(scan.source_slices.labels_from_grid(mask), labels)
+    write_volume(tmp_path / "ours.nii.gz", scan.to_stored(mask), scan.stored_grid)
+    assert np.array_equal(read_mask(tmp_path / "ours.nii.gz", scan), mask)
+
+
+def test_a_seg_of_a_slice_that_has_gone_missing(tmp_path):
+    slices = make_slices()
+    save_slices(slices, tmp_path)[2].unlink()
+    assert np.array_equal(read_mask(write_seg(tmp_path / "seg.dcm", slices, LABELS), read_scan(tmp_path)), LABELS)
 
 
 def write_slicer(path, layers, grid, segments):

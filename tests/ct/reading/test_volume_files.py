@@ -80,9 +80,9 @@ def test_one_slice(tmp_path, suffix):
 
 def test_unusable_nifti(tmp_path):
     hu, sheared = marked_hu().T, RAS_AFFINE.copy()
-    sheared[1, 2] = 2.5 * np.tan(np.radians(10))
+    sheared[1, 0] = 0.6 * np.tan(np.radians(10))
     for image, message in [
-        (nib.Nifti1Image(hu, sheared), "sheared by 10.0 degrees, as gantry tilt"),
+        (nib.Nifti1Image(hu, sheared), "sheared by 10.0 degrees"),
         (nib.Nifti1Image(hu, None), "no geometry"),
         (nib.Nifti1Image(hu, RAS_AFFINE * [1e-3, 1e-3, 1e-3, 1]), "no usable geometry"),
         (nib.Nifti1Image(np.stack([hu, hu], -1), RAS_AFFINE), "several volumes"),
@@ -262,3 +262,12 @@ def test_a_small_file_that_declares_a_large_volume(tmp_path, name):
         write_with_units(path, '"mm" "mm" "mm"' if "nrrd" in name else "mm", 1)
         path.write_bytes(path.read_bytes().replace(b"40 36 7", b"1000 1000 900"))
     assert "cannot hold the 1,800,000,000 bytes" in find_scans([path])[0].problem
+
+
+@pytest.mark.parametrize(
+    ("suffix", "wrong"), [(".nii", ".nii.gz"), (".nii.gz", ".nii"), (".nrrd", ".nii"), (".mha", ".nrrd")]
+)
+def test_a_wrong_extension_is_named(tmp_path, suffix, wrong):
+    write_volume(tmp_path / f"ct{suffix}", marked_hu(), GRID)
+    with pytest.raises(InputError, match=f"wrong extension.*end in {suffix}.$"):
+        read_scan((tmp_path / f"ct{suffix}").rename(tmp_path / f"ct{wrong}"))
