@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from monai_lung.zips import open_file
+
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
@@ -27,5 +29,5 @@ def written_whole(path: Path) -> Iterator[Path]:
 
 
 def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
+    with open_file(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

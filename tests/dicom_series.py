@@ -1,5 +1,6 @@
 """Small CT series for tests, written tag by tag so that they owe nothing to the reader."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -202,3 +203,49 @@ def irregular_slices(heights_mm, degrees=0.0, values=None, shape=SHAPE[1:]):
     for one, plane in zip(slices, places_mm, strict=True):
         one.ImagePositionPatient = decimals(plane[0, 0])
     return slices, places_mm
+
+
+def zipped(folder, keep=False):
+    archive = Path(shutil.make_archive(folder, "zip", folder))
+    if not keep:
+        shutil.rmtree(folder)
+    return archive
+
+
+def contours_around(box, grid=GRID, margin=0.5):
+    """A rectangle in each slice, `margin` pixels beyond the centres of the box's outer voxels."""
+    (top, bottom), (left, right) = ((part.start - margin, part.stop - 1 + margin) for part in box[1:])
+    corners = [(top, left), (top, right), (bottom, right), (bottom, left)]
+    return [grid.to_mm([(index, *corner) for corner in corners]) for index in range(box[0].start, box[0].stop)]
+
+
+def write_rtstruct(path, slices, structures, first_number=1):
+    """`structures` has each name's contours, as points in millimetres."""
+
+    def item(**tags):
+        dataset = Dataset()
+        dataset.update(tags)
+        return dataset
+
+    def contour(points_mm):
+        kind = "CLOSED_PLANAR" if len(points_mm) > 1 else "POINT"
+        return item(ContourGeometricType=kind, ContourData=decimals(points_mm.ravel(), 3))
+
+    ct, numbered = slices[0], dict(enumerate(structures, first_number))
+    study = item(RTReferencedSeriesSequence=[item(SeriesInstanceUID=ct.SeriesInstanceUID)])
+    dataset = item(
+        SpecificCharacterSet="ISO_IR 100",
+        SOPClassUID=uid.RTStructureSetStorage,
+        SOPInstanceUID=uid.generate_uid(),
+        Modality="RTSTRUCT",
+        ReferencedFrameOfReferenceSequence=[
+            item(FrameOfReferenceUID=ct.FrameOfReferenceUID, RTReferencedStudySequence=[study])
+        ],
+        StructureSetROISequence=[item(ROINumber=number, ROIName=name) for number, name in numbered.items()],
+        ROIContourSequence=[
+            item(ReferencedROINumber=number, ContourSequence=list(map(contour, structures[name])))
+            for number, name in reversed(numbered.items())
+        ],
+    )
+    dataset.save_as(path, implicit_vr=True, enforce_file_format=True)
+    return path

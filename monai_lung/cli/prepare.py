@@ -57,7 +57,12 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
         metavar="N",
         help="the values that mean nodule, in masks whose values are classes",
     )
-    pairs.add_argument("--series", help="which CT series to take where there are several: a UID, or thinnest")
+    pairs.add_argument(
+        "--structures", nargs="+", default=(), metavar="NAME", help="the RTSTRUCT structures that are nodules: 'GTV*'"
+    )
+    pairs.add_argument(
+        "--series", help="where there are several CT series: a UID, text in the kernel or description, thinnest or all"
+    )
     slices = pairs.add_argument_group("PNG or JPEG slices")
     slices.add_argument("--window-hu", type=float, nargs=2, metavar=("LOW", "HIGH"), help="the HU of black and white")
     slices.add_argument("--pixel-mm", type=float, metavar="MM", help="the width of a pixel")
@@ -106,6 +111,7 @@ def _run_pairs(arguments: argparse.Namespace) -> int:
         all_nodules_labelled=arguments.all_nodules_labelled,
         no_mask_no_nodule=arguments.no_mask_no_nodule,
         label_values=arguments.label_values,
+        structures=arguments.structures,
         series=arguments.series,
         slices=SliceFormat(tuple(arguments.window_hu), arguments.pixel_mm) if arguments.window_hu else None,
         whole_scans=arguments.whole_scans,

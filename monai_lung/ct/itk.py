@@ -1,7 +1,9 @@
 """Calling SimpleITK, whose codecs report trouble by printing it and often carry on with wrong voxels."""
 
+import locale
 import os
 import re
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -19,6 +21,9 @@ def itk_name(path: Path) -> str:
     """The path for SimpleITK, which aborts the process on a name that is not UTF-8, as old zip files leave them."""
     if re.search(r"[\ud800-\udfff]", str(path)):
         raise InputError(f"The path {str(path)!a} is not UTF-8 text. Rename the file or folder with the odd letters.")
+    if sys.platform == "win32" and not str(path).isascii():
+        # SimpleITK passes names on as UTF-8, which Windows' C library takes for its code page unless told.
+        locale.setlocale(locale.LC_CTYPE, "en_US.UTF-8")
     return str(path)
 
 

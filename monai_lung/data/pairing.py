@@ -8,13 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pydicom
-
-from monai_lung.ct.reading.dicom_headers import DamagedDicom, OtherDicom, quiet_pydicom, read_dicom_header
+from monai_lung.ct.reading.dicom_headers import DamagedDicom, OtherDicom, quiet_pydicom, read_dataset, read_dicom_header
+from monai_lung.ct.reading.dicom_masks import RTSTRUCT, SEG, referenced_series
 from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix
 from monai_lung.data.slices import SLICE_SUFFIXES
+from monai_lung.errors import InputError
+from monai_lung.zips import files_in_zip, is_zip
 
-_EXTENSION = re.compile(f"({'|'.join(map(re.escape, (*VOLUME_SUFFIXES, *SLICE_SUFFIXES, '.dcm')))})$")
+_EXTENSION = re.compile(f"({'|'.join(map(re.escape, (*VOLUME_SUFFIXES, *SLICE_SUFFIXES, '.dcm', '.zip')))})$")
 _MASK_WORD = re.compile(r"((^|[_. -])(masks?|labels?|segs?|segmentations?|gt))+$|^(mask|label|seg|segmentation|gt)[_-]")
 _IMAGE_WORD = re.compile(r"(^|[_. -])(images?|imgs?|ct|volume)$|^(image|img|ct|volume)[_-]")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
@@ -67,13 +68,13 @@ class Case:
 class MaskFile:
     path: Path
     name: str
-    is_seg: bool = False
+    dicom_kind: str = ""
     series_uid: str = ""
 
     @property
     def is_named_as_mask(self) -> bool:
         key = name_key(self.name)
-        return self.is_seg or _without(_MASK_WORD, key) != key
+        return bool(self.dicom_kind) or _without(_MASK_WORD, key) != key
 
 
 def files_under(root: Path) -> list[Path]:
@@ -100,22 +101,26 @@ def find_masks(root: Path, slices: bool) -> list[MaskFile]:
     for path in files_under(root):
         if has_suffix(path, VOLUME_SUFFIXES):
             masks.append(MaskFile(path, relative_name(path, root)))
-        elif (series_uid := _segmented_series(path)) is not None:
-            masks.append(MaskFile(path, relative_name(path, root), True, series_uid))
+        elif is_zip(path) and not path.with_suffix("").is_dir():
+            with suppress(InputError):  # Its scans will lack their masks, and be named for that.
+                masks += filter(None, (_dicom_mask(file, root) for file in files_in_zip(path)))
+        elif mask := _dicom_mask(path, root):
+            masks.append(mask)
     return masks
 
 
-def _segmented_series(path: Path) -> str | None:
-    """The series that a DICOM SEG refers to, empty if it does not say, and None for any other file."""
-    kind = read_dicom_header(path)
-    if isinstance(kind, DamagedDicom) and not kind.series_uid:
-        return ""  # It may be a mask, and the user must hear of it.
-    if not (isinstance(kind, OtherDicom) and kind.kind == "SEG"):
+def _dicom_mask(path: Path, root: Path) -> MaskFile | None:
+    """A SEG or RTSTRUCT, with the series that it refers to if it says."""
+    header, name = read_dicom_header(path), relative_name(path, root)
+    if isinstance(header, DamagedDicom) and not header.series_uid:
+        return MaskFile(path, name, SEG)  # It may be a mask, and the user must hear of it.
+    if not (isinstance(header, OtherDicom) and header.kind in (SEG, RTSTRUCT)):
         return None
-    with quiet_pydicom(), suppress(Exception):  # A damaged SEG is named when it is read.
-        header = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=["ReferencedSeriesSequence"])
-        return str(header.ReferencedSeriesSequence[0].SeriesInstanceUID)
-    return ""
+    with quiet_pydicom(), suppress(Exception):  # A damaged mask is named when it is read.
+        tags = ["ReferencedSeriesSequence", "ReferencedFrameOfReferenceSequence"]
+        series_uid = referenced_series(read_dataset(path, stop_before_pixels=True, specific_tags=tags))[0]
+        return MaskFile(path, name, header.kind, series_uid)
+    return MaskFile(path, name, header.kind)
 
 
 def match_masks(cases: Sequence[Case], masks: Iterable[MaskFile], by_folder: bool) -> list[str]:

@@ -1,14 +1,13 @@
-"""The CT's own headers, made fit for a SEG and an SR to refer to."""
+"""The CT's own headers, made fit for a SEG, an SR and an RTSTRUCT to refer to."""
 
 from statistics import median_low
 
 import numpy as np
-import pydicom
 from pydicom import Dataset
 from pydicom.uid import generate_uid
 from pydicom.valuerep import DA, TM, format_number_as_ds
 
-from monai_lung.ct.reading.dicom_headers import frame_groups, frame_of
+from monai_lung.ct.reading.dicom_headers import frame_groups, frame_of, read_dataset
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 
@@ -24,7 +23,7 @@ def source_planes(scan: Scan, labels: np.ndarray) -> tuple[list[Dataset], np.nda
     files = scan.info.dicom_files
     marked = np.flatnonzero(stored.any(axis=(1, 2)))
     paths = [files[index] for index in marked] if len(files) == len(stored) else files
-    headers: list[Dataset] = [pydicom.dcmread(path, stop_before_pixels=True, force=True) for path in paths]
+    headers: list[Dataset] = [read_dataset(path, stop_before_pixels=True) for path in paths]
     headers = [header for header in headers if np.isin(_slices_of(header, scan), marked).any()]
     spacing_mm = _spacing_mm(scan, marked)
     for header in headers:
@@ -40,6 +39,20 @@ def source_planes(scan: Scan, labels: np.ndarray) -> tuple[list[Dataset], np.nda
     if len(headers) > 1 and "PerFrameFunctionalGroupsSequence" in headers[0]:
         raise InputError("the outlines lie in more than one multi-frame file")
     return headers, stored[np.concatenate([_slices_of(header, scan) for header in headers])]
+
+
+def source_images(scan: Scan) -> dict[int, tuple[Dataset, int | None]]:
+    """For each source slice, in order: its file's UIDs, and its frame number if the file has several."""
+    files = scan.info.dicom_files
+    if len(files) == scan.source_slices.shape[0]:
+        return {
+            index: (read_dataset(path, stop_before_pixels=True, specific_tags=IDENTIFIERS), None)
+            for index, path in enumerate(files)
+        }
+    images = {}
+    for header in (read_dataset(path, stop_before_pixels=True) for path in files):
+        images.update({index: (header, frame) for frame, index in enumerate(_slices_of(header, scan).tolist(), 1)})
+    return dict(sorted(images.items()))
 
 
 def _slices_of(header: Dataset, scan: Scan) -> np.ndarray:

@@ -18,6 +18,7 @@ from monai_lung.data.labelled import LabelledScan, crops, whole_scan
 from monai_lung.data.splits import SPLITS
 from monai_lung.data.store import DATALIST, RECORDS, Item, Record, fingerprint
 from monai_lung.errors import InputError
+from monai_lung.zips import on_disk
 
 # Each worker holds a whole scan, so memory sets the limit before the cores do.
 MAX_DEFAULT_WORKERS = 4
@@ -149,7 +150,7 @@ def _end_with_parent() -> None:
 def _run(job: Job, output: Path, whole_scans: bool) -> _Outcome:
     record = Record(output, job.name)
     try:
-        inputs = fingerprint(job.files, (job.settings, whole_scans))
+        inputs = fingerprint(map(on_disk, job.files), (job.settings, whole_scans))
         if (items := record.finished_items(inputs)) is not None:
             return _Outcome(items, reused=True)
         labelled = job.load()

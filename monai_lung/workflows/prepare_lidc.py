@@ -11,6 +11,7 @@ from monai_lung.data.lidc_labels import label_scan, one_acquisition
 from monai_lung.data.splits import LIDC_PATIENT, split_of
 from monai_lung.errors import InputError
 from monai_lung.workflows.prepare import Job, Prepared, in_parallel, prepare
+from monai_lung.zips import is_zip
 
 # The archive's downloader writes manifest-N/LIDC-IDRI/<patient>, the Imaging Data Commons lidc_idri/<patient>.
 _PATIENT_FOLDERS = ("LIDC-IDRI-*", "*/LIDC-IDRI-*", "*/*/LIDC-IDRI-*")
@@ -29,7 +30,7 @@ def prepare_lidc(
     root = Path(dicom_root)
     if not 1 <= min_readers <= READERS_PER_SCAN:
         raise InputError(f"The least number of readers must be from 1 to {READERS_PER_SCAN}, not {min_readers}.")
-    if not root.is_dir():
+    if not (root.is_dir() or is_zip(root)):
         raise InputError(f"{root} is not a folder. Give the folder that LIDC-IDRI was downloaded to.")
     patient_of = series_patients()
     series_count = Counter(patient_of.values())
@@ -69,7 +70,9 @@ def _parts(folder: Path) -> list[Path]:
         path.is_dir() for pattern in _PATIENT_FOLDERS for path in folder.glob(pattern)
     ):
         return [folder]
-    return [part for child in sorted(folder.glob("[!.]*")) if child.is_dir() for part in _parts(child)]
+    children = sorted(folder.glob("[!.]*"))
+    zips = [child for child in children if is_zip(child) and not child.with_suffix("").is_dir()]
+    return zips + [part for child in children if child.is_dir() for part in _parts(child)]
 
 
 def _load(source: ScanSource, uid: str, min_readers: int) -> LabelledScan:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from monai_lung.bundle_folder import read_json
 from monai_lung.ct.reading import ScanSource, find_scans, read_mask, read_scan
+from monai_lung.ct.reading.dicom_masks import RTSTRUCT, no_structures
 from monai_lung.ct.reading.volume_files import volume_files
 from monai_lung.data.labelled import LabelledScan
 from monai_lung.data.pairing import Case, find_masks, find_slices, further_channels, match_masks, relative_name
@@ -16,6 +17,7 @@ from monai_lung.data.splits import patient_hash
 from monai_lung.errors import InputError
 from monai_lung.workflows.prepare import Job, Prepared, prepare
 from monai_lung.workflows.prepare_masks import is_speck, nodules_in
+from monai_lung.zips import is_zip
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ def prepare_pairs(
     all_nodules_labelled: bool = False,
     no_mask_no_nodule: bool = False,
     label_values: Sequence[int] = (),
+    structures: Sequence[str] = (),
     series: str | None = None,
     slices: SliceFormat | None = None,
     whole_scans: bool = False,
@@ -51,7 +54,7 @@ def prepare_pairs(
     table = read_patient_table(Path(patients)) if patients else None
 
     result = Prepared()
-    sources, result.failures = _pair_up(images, labels, series, slices is not None)
+    sources, result.failures, rtstructs = _pair_up(images, labels, series, bool(structures), slices is not None)
     # A misnamed mask would otherwise turn its scan's nodules into background.
     may_lack_mask = no_mask_no_nodule and not result.failures
     usable = []
@@ -70,9 +73,12 @@ def prepare_pairs(
     for case, (patient, split) in assigned.items():
         source = sources[case]
         name = f"scan-{patient_hash(source.id if source.dicom_images else case.name)}"
-        load = partial(_load, source, case.masks, reading)
+        names = structures if rtstructs.intersection(case.masks) else ()
+        load = partial(_load, source, case.masks, reading, names)
         files = (*source.files, *(file for mask in case.masks for file in volume_files(mask)))
-        jobs.append(Job(name, case.path, source.id, patient, split, files, reading, load))
+        jobs.append(
+            Job(name, case.path, source.id, patient, split, files, (reading, names) if names else reading, load)
+        )
     if whole_scans and not all_nodules_labelled:
         result.notes.append("Without --all-nodules-labelled, the finder takes no background from these scans.")
     return prepare(jobs, Path(output), result, whole_scans=whole_scans, workers=workers, progress=progress)
@@ -102,27 +108,41 @@ def _refuse_classes(description: Path) -> None:
         )
 
 
-def _pair_up(images: Path, labels: Path, series: str | None, slices: bool) -> tuple[dict[Case, ScanSource], list[str]]:
-    """Each scan with its masks, and a message for each mask that fits no scan."""
+def _pair_up(
+    images: Path, labels: Path, series: str | None, by_structures: bool, slices: bool
+) -> tuple[dict[Case, ScanSource], list[str], set[Path]]:
+    """Each scan with its masks, a message for each mask that fits no scan, and which masks are RTSTRUCTs."""
     masks = find_masks(labels, slices)
     if images.resolve().is_relative_to(labels.resolve()):
         masks = [mask for mask in masks if mask.is_named_as_mask]
     if not masks:
         raise InputError(_why_no_masks(images, labels, slices))
+    rtstructs = {mask.path for mask in masks if mask.dicom_kind == RTSTRUCT}
+    if by_structures and not rtstructs:
+        raise no_structures(labels)
+    # An RTSTRUCT beside another mask is mostly a copy of it, and must not count as a second reader.
+    preferred = [mask for mask in masks if (mask.path in rtstructs) == by_structures] or masks
+    spare = sorted({*masks} - {*preferred}, key=lambda mask: mask.path)
     if slices:
         found = [ScanSource(relative_name(path, images), path, (path,)) for path in find_slices(images)]
     else:
-        found = find_scans([images], series, labelled={mask.series_uid for mask in masks} - {""})
+        found = find_scans([images], series, labelled={mask.series_uid for mask in preferred} - {""})
     mask_files = {mask.path.resolve() for mask in masks}
     sources = {_case(source, images): source for source in found if source.path.resolve() not in mask_files}
     if not sources:
         raise InputError(f"{images} holds no {'PNG or JPEG slice' if slices else 'scan'} that is not a mask.")
-    if len(sources) == 1 and labels.is_file():
+    if len(sources) == 1 and labels.is_file() and not is_zip(labels):
         next(iter(sources)).masks.append(labels)
-        return sources, []
-    problems = match_masks(list(sources), masks, by_folder=not slices)
+        return sources, [], rtstructs
+    problems = match_masks(list(sources), preferred, by_folder=not slices)
+    served = {case: case.masks.copy() for case in sources if case.masks}
+    spare_problems = match_masks(list(sources), spare, by_folder=not slices)
+    for case, own in served.items():
+        case.masks = own
+    if not all(case.masks for case in sources):
+        problems += spare_problems
     ignored = further_channels(list(sources))
-    return {case: source for case, source in sources.items() if case not in ignored}, problems
+    return {case: source for case, source in sources.items() if case not in ignored}, problems, rtstructs
 
 
 def _why_no_masks(images: Path, labels: Path, slices: bool) -> str:
@@ -132,16 +152,16 @@ def _why_no_masks(images: Path, labels: Path, slices: bool) -> str:
         return f"{images} holds no file or folder named as a mask, such as x_mask or masks/. Give LABELS too."
     if slices:
         return f"{labels} holds no PNG or JPEG mask. For other formats, leave out --window-hu and --pixel-mm."
-    return f"{labels} holds no mask in NIfTI, NRRD, MetaImage or DICOM SEG."
+    return f"{labels} holds no mask in NIfTI, NRRD, MetaImage, DICOM SEG or RTSTRUCT."
 
 
 def _case(source: ScanSource, images: Path) -> Case:
     return Case(source.path, relative_name(source.path, images), source.series_uid, source.patient_id or "")
 
 
-def _load(source: ScanSource, mask_files: Sequence[Path], reading: _Reading) -> LabelledScan:
+def _load(source: ScanSource, mask_files: Sequence[Path], reading: _Reading, structures: Sequence[str]) -> LabelledScan:
     scan = read_slice(source.path, reading.slices) if reading.slices else read_scan(source)
-    read = read_slice_mask if reading.slices else partial(read_mask, only=reading.label_values)
+    read = read_slice_mask if reading.slices else partial(read_mask, only=reading.label_values, structures=structures)
     masks = ((file, read(file, scan)) for file in mask_files)
     nodules = nodules_in(masks, scan.grid.spacing_mm, reading.label_values)
     sure = [nodule for nodule in nodules if not is_speck(nodule, scan.grid.spacing_mm)]

@@ -107,7 +107,7 @@ def assert_dcmqi_agrees(folder, result):
 
 def dciodvfy_errors(path):
     lines = subprocess.run([tool("dciodvfy"), path], capture_output=True, text=True, errors="replace").stderr
-    assert "Segmentation" in lines or "EnhancedSR" in lines
+    assert any(kind in lines for kind in ("Segmentation", "EnhancedSR", "RTStructureSet"))
     return {line for line in lines.splitlines() if line.startswith("Error")}
 
 

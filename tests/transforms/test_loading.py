@@ -87,3 +87,17 @@ def test_what_is_not_one_volume_is_refused():
         to_axial(torch.cat([image, image]))
     with pytest.raises(ValueError, match="not on the axial grid"):
         from_axial(to_axial(image).T, image)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_reader_takes_a_metatensor(tmp_path, seed):
+    item = write_pair(tmp_path, seed)
+    expected = read_scan(item["image"])
+    ras = LoadImaged("image")(item)["image"]
+    lps = LoadImaged("image", reader="NibabelReader", ensure_channel_first=True)(item)["image"]
+    lps.affine, lps.meta["space"] = np.diag([-1.0, -1, 1, 1]) @ lps.affine.numpy(), "LPS"
+    for image in (ras, lps):
+        scan = read_scan(image)
+        assert np.array_equal(scan.hu, expected.hu) and scan.grid.matches(expected.grid)
+    with pytest.raises(InputError, match="Give one volume"):
+        read_scan(torch.cat([lps, lps]))

@@ -20,11 +20,14 @@ from tests.dicom_series import (
     MARKER_HU,
     MARKER_MM,
     SHAPE,
+    contours_around,
     make_slices,
     marked_hu,
     random_storage,
     save_slices,
+    write_rtstruct,
     write_series,
+    zipped,
 )
 from tests.prepared import items_in, volumes_of
 
@@ -151,6 +154,37 @@ def test_masks_that_do_not_hold_nodules_fail(tmp_path, where, values, cause):
     write_volume(tmp_path / "images" / "a.nii", marked_hu(), grid)
     write_volume(tmp_path / "labels" / "a.nii", mask, grid)
     assert cause in run(tmp_path).failures[0]
+
+
+def test_rtstructs_in_zips_with_their_scans(tmp_path, capsys):
+    tumour, body = np.s_[2:4, 8:14, 20:26], np.s_[0:7, 0:36, 0:40]
+    for patient in "ab":
+        slices, folder = make_slices(PatientID=patient), tmp_path / "in" / patient
+        save_slices(slices, folder)
+        write_rtstruct(
+            folder / "RS", slices, {"Body": contours_around(body), f"GTV-{patient}": contours_around(tumour)}
+        )
+        zipped(folder)
+    command = ["prepare", "pairs", str(tmp_path / "in"), "--output", str(tmp_path / "out"), "--workers", "1"]
+    assert main(command) == 1
+    assert "--structures from: 'Body', 'GTV-a'" in capsys.readouterr().err
+    for structures, voxels in (("Body", 7 * 36 * 40), ("gtv*", 72)):
+        assert main([*command, "--structures", structures]) == 0
+        assert label_sizes(tmp_path / "out") == [voxels] * 2
+
+
+def test_an_rtstruct_beside_another_mask_is_no_second_reader(tmp_path):
+    (tmp_path / "labels").mkdir()
+    for patient in "ab":
+        slices = make_slices(PatientID=patient)
+        save_slices(slices, tmp_path / "images" / patient)
+        write_rtstruct(
+            tmp_path / "labels" / f"{patient}.dcm", slices, {"GTV": contours_around(np.s_[2:3, 8:14, 20:26])}
+        )
+    write_volume(tmp_path / "labels" / "a.nii", mask_of(), GRID)
+    for structures, voxels in (((), [36, 75]), (["GTV"], [36, 36])):
+        assert not run(tmp_path, structures=structures, whole_scans=True).failures
+        assert label_sizes(tmp_path / "out") == voxels
 
 
 def test_bad_inputs_are_named_and_the_rest_is_prepared_in_parallel(tmp_path, capsys):

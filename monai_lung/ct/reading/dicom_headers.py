@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from monai_lung.ct.reading.projections import SCOUT, SCREENSHOT, projection_kind
+from monai_lung.zips import open_file
 
 CT_CLASSES = {f"1.2.840.10008.5.1.4.1.1.{number}" for number in ("2", "2.1", "2.2")}
 DICOMDIR_CLASS = "1.2.840.10008.1.3.10"
@@ -113,7 +114,7 @@ def quiet_pydicom() -> Iterator[None]:
 def read_dicom_header(path: Path) -> DicomFile | None:
     """What the file is, or None if it does not begin as DICOM."""
     try:
-        with path.open("rb") as file:
+        with open_file(path) as file:
             start = file.read(256)
             # Files from old archives have no preamble, and begin with an element of group 2 or 8.
             if start[128:132] != b"DICM" and not (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00"):
@@ -125,6 +126,14 @@ def read_dicom_header(path: Path) -> DicomFile | None:
         raise
     except Exception:  # pydicom raises a dozen types for a damaged file
         return DamagedDicom(path)
+
+
+def read_dataset(path: Path, **options: Any) -> Any:
+    """The file as pydicom reads it, with or without a preamble, on disk or in a zip."""
+    import pydicom
+
+    with open_file(path) as file:
+        return pydicom.dcmread(file, force=True, **options)
 
 
 def frame_groups(dataset: Any) -> list[list[Any]]:

@@ -8,17 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from monai_lung.ct.itk import checked_itk, itk_name
-from monai_lung.ct.reading.dicom_headers import DicomImage, quiet_pydicom
+from monai_lung.ct.reading.dicom_headers import DicomImage, quiet_pydicom, read_dataset
 from monai_lung.ct.reading.dicom_stack import Slice
 from monai_lung.ct.reading.hounsfield import PADDING_UP_TO_HU
 from monai_lung.ct.reading.limits import check_length
 from monai_lung.ct.scan import AIR_HU
 from monai_lung.errors import InputError
+from monai_lung.zips import on_disk, open_file
 
 # Implicit and explicit VR little endian, with the bytes from the start of the pixel data element to its value.
 _PLAIN_SYNTAXES = {"1.2.840.10008.1.2": 8, "1.2.840.10008.1.2.1": 12}
 _DEFLATED, _BIG_ENDIAN = "1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.2"
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
+_TRAILER_BYTES = 4096
 _TISSUE_HU = (-900, 1500)  # a header that declares padding in here is mistaken
 _LOWEST_MEASURED_HU = -1024
 _INT16 = np.iinfo(np.int16)
@@ -108,12 +110,13 @@ def _read_plain(image: DicomImage) -> np.ndarray:
     storage = image.storage
     dtype = np.dtype(f"<{'i' if storage.signed else 'u'}{storage.bits_allocated // 8}")
     count = len(image.frames) * image.shape[0] * image.shape[1]
-    with image.path.open("rb") as file:
+    with open_file(image.path) as file:
         file.seek(storage.offset)
         length = int.from_bytes(file.read(_PLAIN_SYNTAXES[storage.syntax])[-4:], "little")
         if length - count * dtype.itemsize not in (0, 1):
             return _read_with_pydicom(image)
-        stored = np.fromfile(file, dtype, count)
+        stored = np.frombuffer(file.read(length), dtype, count)
+        file.read(_TRAILER_BYTES)  # a zip verifies its checksum on reaching the end
     unused_bits = storage.bits_allocated - storage.bits_stored
     return (stored << unused_bits) >> unused_bits if unused_bits > 0 else stored
 
@@ -122,7 +125,7 @@ def _read_with_pydicom(image: DicomImage) -> np.ndarray:
     import pydicom
 
     with quiet_pydicom():
-        dataset = pydicom.dcmread(image.path, force=True)
+        dataset = read_dataset(image.path)
         spare = dataset.PixelData[len(image.frames) * math.prod(image.shape) * image.storage.bits_allocated // 8 :]
         # pydicom drops any surplus as padding, but a row or more of picture means that the header is wrong.
         if len(spare) >= min(image.shape) and len(set(spare)) > 1:
@@ -138,12 +141,13 @@ def _read_with_itk(path: Path) -> np.ndarray:
 
 
 def _read_compressed(image: DicomImage) -> np.ndarray:
-    content, offset = image.path.read_bytes(), image.storage.offset
+    with open_file(image.path) as file:
+        content, offset = file.read(), image.storage.offset
     # GDCM makes up the rest of a file that ends early.
     if content.rfind(_END_OF_FRAGMENTS) < offset:
         raise EOFError
-    if b"MONOCHROME1" in content[:offset]:
-        # That says only how to display the values, but ITK inverts them, so it gets a copy that does not say it.
+    if b"MONOCHROME1" in content[:offset] or on_disk(image.path) != image.path:
+        # ITK cannot read inside a zip, and it inverts MONOCHROME1, which says only how to display the values.
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder, "slice.dcm")
             copy.write_bytes(content[:offset].replace(b"MONOCHROME1", b"MONOCHROME2") + content[offset:])

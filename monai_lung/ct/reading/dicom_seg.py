@@ -7,16 +7,7 @@ from typing import Any
 import numpy as np
 
 from monai_lung.ct.grid import Grid
-from monai_lung.ct.reading.dicom_headers import (
-    DamagedDicom,
-    Frame,
-    OtherDicom,
-    frame_groups,
-    frame_of,
-    look_up,
-    quiet_pydicom,
-    read_dicom_header,
-)
+from monai_lung.ct.reading.dicom_headers import Frame, frame_groups, frame_of, look_up
 from monai_lung.ct.reading.dicom_stack import axes_of, has_sound_geometry
 from monai_lung.ct.reading.label_map import LabelMap, drawn_labels
 from monai_lung.ct.reading.limits import check_size
@@ -24,51 +15,17 @@ from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 
 
-def read_seg(path: Path, scan: Scan, only: Collection[int]) -> np.ndarray:
-    """The segment numbers on the scan's grid. `path` is the file, or a folder that holds it alone."""
-    import pydicom
+def seg_labels(dataset: Any, path: Path, scan: Scan, only: Collection[int], drawn_on_series: bool) -> np.ndarray:
+    """The segment numbers on the scan's grid."""
+    frames = frame_groups(dataset)
+    if not drawn_on_series:
+        _check_slice_gap(frames, path, scan)
 
-    if path.is_dir() and len(inside := list(path.glob("[!.]*"))) == 1:
-        path = inside[0]
-    header = read_dicom_header(path) if path.is_file() else None
-    if not isinstance(header, DamagedDicom) and not (isinstance(header, OtherDicom) and header.kind == "SEG"):
-        found = f" but DICOM {header.kind if isinstance(header, OtherDicom) else 'CT'}" if header else ""
-        raise InputError(f"{path} is not a mask file{found}. Give a NIfTI, NRRD, MetaImage or DICOM SEG file.")
-    try:
-        with quiet_pydicom():
-            dataset = pydicom.dcmread(path, force=True)
-            frames = frame_groups(dataset)
-            if not _drawn_on_series(dataset, path, scan):
-                _check_slice_gap(frames, path, scan)
+    def draw(label_map: LabelMap) -> None:
+        for mask, grid, label in _segments(dataset, frames, path, only):
+            label_map.add(mask, grid, label)
 
-            def draw(label_map: LabelMap) -> None:
-                for mask, grid, label in _segments(dataset, frames, path, only):
-                    label_map.add(mask, grid, label)
-
-            return drawn_labels(path, scan, only, draw)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # pydicom raises a dozen types for a damaged file
-        raise InputError(f"{path} is truncated or unreadable. Copy or export it again.") from error
-
-
-def _drawn_on_series(dataset: Any, path: Path, scan: Scan) -> bool:
-    """Whether the SEG names the scan's series. It covers only some slices, so by position it could fit any patient."""
-    import pydicom
-
-    if not scan.info.dicom_files:
-        return False
-    ct = pydicom.dcmread(scan.info.dicom_files[0], stop_before_pixels=True, force=True)
-    named = [item.get("SeriesInstanceUID") for item in dataset.get("ReferencedSeriesSequence") or ()]
-    if ct.get("SeriesInstanceUID") in named:
-        return True
-    spaces = {dataset.get("FrameOfReferenceUID"), ct.get("FrameOfReferenceUID")}
-    if all(spaces) and len(spaces) > 1:
-        raise InputError(
-            f"{path} was drawn on another scan than {scan.info.path}: it refers to neither its series nor its "
-            "frame of reference. Give the scan that it was drawn on."
-        )
-    return False
+    return drawn_labels(path, scan, only, draw)
 
 
 def _check_slice_gap(frames: list[list[Any]], path: Path, scan: Scan) -> None:

@@ -9,23 +9,25 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_lung.ct.reading.choosing import RULES, named_by
 from monai_lung.ct.reading.dcm2niix import twins_of, with_dcm2niix_facts
 from monai_lung.ct.reading.dicom_headers import DamagedDicom, DicomFile, DicomImage, OtherDicom, read_dicom_header
 from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix, unique_ids, without_extension
 from monai_lung.ct.reading.series import (
-    THINNEST,
     Series,
     damage_message,
-    dicom_sources,
+    grouped,
     not_ct,
     refused,
     reunited,
     series_source,
 )
 from monai_lung.ct.reading.source import ScanSource
+from monai_lung.ct.reading.studies import dicom_sources
 from monai_lung.ct.reading.unread import FORMATS_ADVICE, unread, unread_sources
 from monai_lung.ct.reading.volume_files import read_volume, read_volume_header, volume_files
 from monai_lung.errors import InputError
+from monai_lung.zips import files_in_zip, is_zip
 
 # This package's own results. A user's scan may share a mask's name, and is told apart by its signed values.
 RESULT_MASKS = ("nodules.nii.gz", "lungs.nii.gz")
@@ -40,9 +42,9 @@ def find_scans(
 ) -> list[ScanSource]:
     """Every scan in `paths`, sorted by path, with ids that are unique and safe as folder names.
 
-    `series` is a SeriesInstanceUID, or "thinnest" to choose within each study. A study that holds any of the
-    `labelled` UIDs gives those series and needs no choice. An input that cannot be used gives a source with `problem`
-    set, so that a batch goes on.
+    `series` is a SeriesInstanceUID, or chooses within each study: text in the kernel or description, "thinnest" or
+    "all". A study that holds any of the `labelled` UIDs gives those series and needs no choice. An input that cannot
+    be used gives a source with `problem` set, so that a batch goes on.
     """
     dicom_in, real_folder = cache(_dicom_in), cache(os.path.realpath)
     found: dict[object, ScanSource] = {}
@@ -51,9 +53,9 @@ def find_scans(
         if path in known_files:  # a shell pattern names every slice of a series
             continue
         try:
-            sources = (
-                _in_folder(path, series, labelled, dicom_in) if path.is_dir() else [_in_file(path, series, dicom_in)]
-            )
+            root = path.parent if path.name.upper() == "DICOMDIR" and path.is_file() else path
+            is_tree = root.is_dir() or is_zip(root)
+            sources = _in_tree(root, series, labelled, dicom_in) if is_tree else [_in_file(path, series, dicom_in)]
         except OSError as error:
             sources = [_unreadable(path, error)]
         for source in sources:
@@ -91,8 +93,8 @@ def _in_file(path: Path, series: str | None, dicom_in: Callable[[Path], list[Dic
         return refused(path, damage_message(path))
     if header is None:
         return unread(path)
-    if series not in (None, THINNEST, header.series_uid):
-        return refused(path, f"{path} belongs to series {header.series_uid}, not {series}. Give its folder instead.")
+    if series and series not in RULES and not named_by(series, [Series([header])]):
+        return refused(path, f"{path} belongs to series {header.series_uid}, not {series!r}. Give its folder instead.")
     # One slice stands for its series, as it does in a viewer.
     beside = dicom_in(path.parent)
     images = reunited([file for file in beside if isinstance(file, DicomImage)])
@@ -101,30 +103,28 @@ def _in_file(path: Path, series: str | None, dicom_in: Callable[[Path], list[Dic
     return series_source(Series.of(images or [header]), [file for file in beside if isinstance(file, DamagedDicom)])
 
 
-def _in_folder(
+def _in_tree(
     root: Path, series: str | None, labelled: Collection[str], dicom_in: Callable[[Path], list[DicomFile]]
 ) -> list[ScanSource]:
-    dicom: list[DicomFile] = []
-    listed: dict[Path, list[Path]] = {}
-    sources: list[ScanSource] = []
-    waiting, seen = [root], set()
-    while waiting:
-        folder = waiting.pop()
-        if folder.resolve() in seen:  # links may form a loop
-            continue
-        seen.add(folder.resolve())
-        try:
-            entries = _visible(folder)
-            dicom += dicom_in(folder)
-            inner = [entry for entry in entries if entry.is_dir()]
-            waiting += reversed(inner)
-            listed[folder] = sorted(set(entries) - set(inner))
-        except OSError as error:
-            sources.append(_unreadable(folder, error))
+    """The scans in a folder, at any depth, or in a zip."""
+    listed, sources = _listing(root) if root.is_dir() else ({root.parent: [root]}, [])
+    dicom = [file for folder in listed if root.is_dir() for file in dicom_in(folder)]
+    volumes = [path for files in listed.values() for path in files if has_suffix(path, VOLUME_SUFFIXES)]
+    unpacked = {above for folder in {file.path.parent for file in dicom} for above in (folder, *folder.parents)}
+    read = set()
+    for archive in [path for files in _off_disc(listed, dicom).values() for path in files if is_zip(path)]:
+        if archive.with_suffix("") not in unpacked:
+            read.add(archive)
+            try:
+                for folder, files in _zip_listing(archive).items():
+                    listed[folder] = files
+                    dicom += _dicom_among(files)
+            except InputError as error:
+                sources.append(unread(archive, str(error)))
     sources += dicom_sources(dicom, root, series, labelled)
     has_dicom_ct = any(isinstance(file, DicomImage) for file in dicom)
-    read = {file.path for file in dicom}
-    for path in (path for files in listed.values() for path in files if has_suffix(path, VOLUME_SUFFIXES)):
+    read.update(file.path for file in dicom)
+    for path in volumes:
         source, unsigned = _volume_source(path)
         read.update(source.files)
         # Among other volumes an unsigned one may be a CT exported wrongly, of which the user must hear.
@@ -135,12 +135,42 @@ def _in_folder(
     others = [file for file in dicom if isinstance(file, OtherDicom)]
     if others and not sources:
         sources.append(not_ct(others, root))
-    # A patient's disc holds a viewer, with archives and pictures of its own.
-    discs = {file.path.parent for file in others if file.kind == "DICOMDIR"}
-    off_disc = {folder: files for folder, files in listed.items() if discs.isdisjoint((folder, *folder.parents))}
-    if sources := sources + unread_sources(off_disc, read):
+    if sources := sources + unread_sources(_off_disc(listed, dicom), read):
         return sources
-    return [refused(root, f"{root} {'holds no CT scan' if _visible(root) else 'is empty'}. {FORMATS_ADVICE}")]
+    is_empty = root.is_dir() and not _visible(root)
+    return [refused(root, f"{root} {'is empty' if is_empty else 'holds no CT scan'}. {FORMATS_ADVICE}")]
+
+
+def _listing(root: Path) -> tuple[dict[Path, list[Path]], list[ScanSource]]:
+    """The files of every folder, and a source for each folder that cannot be read."""
+    listed, problems = {}, []
+    waiting, seen = [root], set()
+    while waiting:
+        folder = waiting.pop()
+        if folder.resolve() in seen:  # links may form a loop
+            continue
+        seen.add(folder.resolve())
+        try:
+            entries = _visible(folder)
+            inner = [entry for entry in entries if entry.is_dir()]
+            waiting += reversed(inner)
+            listed[folder] = sorted(set(entries) - set(inner))
+        except OSError as error:
+            problems.append(_unreadable(folder, error))
+    return listed, problems
+
+
+def _zip_listing(archive: Path) -> dict[Path, list[Path]]:
+    try:
+        return {files[0].parent: files for files in grouped(files_in_zip(archive), lambda file: file.parent)}
+    except OSError as error:
+        raise InputError(f"{archive} cannot be read: {error.strerror}.") from error
+
+
+def _off_disc(listed: dict[Path, list[Path]], dicom: Sequence[DicomFile]) -> dict[Path, list[Path]]:
+    """A patient's disc holds a viewer, with archives and pictures of its own."""
+    discs = {file.path.parent for file in dicom if isinstance(file, OtherDicom) and file.kind == "DICOMDIR"}
+    return {folder: files for folder, files in listed.items() if discs.isdisjoint((folder, *folder.parents))}
 
 
 def _shows_detail(source: ScanSource) -> bool:
@@ -170,12 +200,12 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _dicom_in(folder: Path) -> list[DicomFile]:
-    """The folder's own DICOM files. One that has lost its first bytes is known by being named like the slices."""
-    paths = [
-        path
-        for path in _visible(folder)
-        if (path.is_file() or not path.exists()) and not has_suffix(path, (*VOLUME_SUFFIXES, ".raw", ".zraw"))
-    ]
+    return _dicom_among([path for path in _visible(folder) if path.is_file() or not path.exists()])
+
+
+def _dicom_among(files: Sequence[Path]) -> list[DicomFile]:
+    """Among one folder's files. One that has lost its first bytes is known by being named like the slices."""
+    paths = [path for path in files if not has_suffix(path, (*VOLUME_SUFFIXES, ".raw", ".zraw"))]
     headers = {path: read_dicom_header(path) for path in paths}
     slice_names = {_name_pattern(path) for path, header in headers.items() if isinstance(header, DicomImage)}
     return [

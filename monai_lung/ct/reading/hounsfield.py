@@ -1,9 +1,8 @@
 """Making sure that voxel values are Hounsfield units."""
 
-from pathlib import Path
-
 import numpy as np
 
+from monai_lung.ct.reading.limits import Named
 from monai_lung.ct.scan import AIR_HU
 from monai_lung.errors import InputError
 
@@ -12,7 +11,7 @@ PADDING_UP_TO_HU = -1500
 SAMPLE_VOXELS = 500_000
 
 
-def as_hu(values: np.ndarray, path: Path) -> np.ndarray:
+def as_hu(values: np.ndarray, path: Named) -> np.ndarray:
     """The values with padding turned to air, as int16 if that loses nothing and else float32. May reuse `values`."""
     if values.dtype.kind == "f" and not np.isfinite([values.min(), values.max()]).all():
         raise InputError(f"{path} holds NaN or infinite values, so it is not HU. Set those voxels to {AIR_HU} (air).")

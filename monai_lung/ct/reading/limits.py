@@ -8,6 +8,7 @@ import numpy as np
 
 from monai_lung.ct.grid import Grid, Reorientation
 from monai_lung.errors import InputError
+from monai_lung.zips import size_of
 
 Named = Path | str  # a file, or what a message calls an image in memory
 
@@ -36,7 +37,7 @@ def check_size(shape: Sequence[int], path: Named) -> None:
 
 def check_length(claimed_bytes: int, files: Iterable[Path], compressed: bool) -> None:
     """Refuse a header that claims more than its files can hold."""
-    sizes = {file: file.stat().st_size for file in files}
+    sizes = {file: size_of(file) for file in files}
     held_bytes = sum(sizes.values())
     if claimed_bytes > held_bytes * (MAX_COMPRESSION if compressed else 1):
         path = min(sizes, key=sizes.__getitem__)

@@ -1,45 +1,67 @@
 """Reading a mask onto its scan's grid."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from itertools import count
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
 from monai_lung.ct.grid import Box, Grid, Reorientation
-from monai_lung.ct.reading.dicom_seg import read_seg
+from monai_lung.ct.reading.dicom_masks import no_structures, read_dicom_mask
+from monai_lung.ct.reading.in_memory import IN_MEMORY, Image, array_of, has_geometry, volume_of
 from monai_lung.ct.reading.label_map import ROUNDING_VOXELS, LabelMap, another_grid
 from monai_lung.ct.reading.limits import MAX_SHEAR, Named, is_tilted
 from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix
 from monai_lung.ct.reading.volume_files import VolumeHeader, read_volume, read_volume_header
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
+from monai_lung.zips import on_disk
 
 WHOLE_TOLERANCE = 1e-3
 SPACING_ROUNDING_MM = 0.005  # to two decimals
 
 
-def read_mask(path: Path | str, scan: Scan, only: Collection[int] = ()) -> np.ndarray:
-    """A NIfTI, NRRD, MetaImage or DICOM SEG mask as an axial array of unsigned labels on `scan.grid`.
+def read_mask(
+    mask: Path | str | Image, scan: Scan, only: Collection[int] = (), *, structures: Sequence[str] = ()
+) -> np.ndarray:
+    """A mask file, or an image in memory, as an axial array of unsigned labels on `scan.grid`.
 
-    If `only` names any labels, the others become background, and their segments may overlap these.
+    If `only` names any labels, the others become background, and their segments may overlap these. `structures` are
+    the names to take from an RTSTRUCT, in any letter case, with * for any text. A bare array must be like `scan.hu`.
     """
-    path = Path(path)
-    if not path.exists():
+    path = Path(mask) if isinstance(mask, PathLike | str) else None
+    if path and not on_disk(path).exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    if not has_suffix(path, VOLUME_SUFFIXES):
-        return read_seg(path, scan, only)
-    header = read_volume_header(path)
+    if path and not has_suffix(path, VOLUME_SUFFIXES):
+        return read_dicom_mask(path, scan, only, [structures] if isinstance(structures, str) else structures)
+    if structures:
+        raise no_structures(path or IN_MEMORY)
+    if path:
+        return _from_volume(lambda: read_volume(path)[0], read_volume_header(path), path, scan, only)
+    if has_geometry(mask):
+        values, header = volume_of(mask)
+    elif (values := array_of(mask)).shape == scan.hu.shape:
+        header = VolumeHeader(scan.grid, unsigned=False)
+    else:
+        raise InputError(f"The mask has the shape {values.shape}, but the scan's axial array {scan.hu.shape}.")
+    return _from_volume(lambda: values, header, IN_MEMORY, scan, only)
+
+
+def _from_volume(
+    read: Callable[[], np.ndarray], header: VolumeHeader, path: Named, scan: Scan, only: Collection[int]
+) -> np.ndarray:
+    """The voxels are read only once the header has been found to fit."""
     in_slicer = any(key.startswith(("Segment0_", "Segmentation_")) for key in header.fields)
     if header.layers > 1 and not in_slicer:
         raise InputError(f"{path} has {header.layers} values a voxel. Save it as a label map with one.")
     tilted = scan.info.resampled and is_tilted(header.grid)
     if in_slicer or tilted:
         label_map = LabelMap(path, scan, only, on_source=tilted)
-        return _by_segment(_as_labels(read_volume(path)[0], header, path), header, label_map)
+        return _by_segment(_as_labels(read(), header, path), header, label_map)
     turn = Reorientation.between(header.grid, scan.grid)
     box = _covered_part(turn.axial_grid(header.grid), scan, path)
-    labels = turn.to_axial(_as_labels(read_volume(path)[0], header, path))
+    labels = turn.to_axial(_as_labels(read(), header, path))
     whole = np.zeros(scan.grid.shape, labels.dtype)
     whole[box] = labels * np.isin(labels, list(only)) if only else labels
     return whole

@@ -2,38 +2,54 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from monai_lung.ct.reading.anatomy import checked_against_anatomy
 from monai_lung.ct.reading.dicom_pixels import read_slices
 from monai_lung.ct.reading.dicom_stack import check_one_acquisition, stack_slices
 from monai_lung.ct.reading.finding import find_scans
 from monai_lung.ct.reading.hounsfield import as_hu
+from monai_lung.ct.reading.in_memory import IN_MEMORY, Image, volume_of
 from monai_lung.ct.reading.limits import is_tilted
 from monai_lung.ct.reading.regridding import resampling_notes, unsheared
 from monai_lung.ct.reading.source import ScanSource
-from monai_lung.ct.reading.volume_files import read_volume
+from monai_lung.ct.reading.volume_files import VolumeHeader, read_volume
 from monai_lung.ct.scan import AIR_HU, Scan, ScanInfo
 from monai_lung.errors import InputError
 
 
-def read_scan(source: ScanSource | Path | str, series: str | None = None) -> Scan:
-    """The CT in HU. A path must hold exactly one scan; `series` chooses as in `find_scans`."""
+def read_scan(
+    source: ScanSource | Path | str | Image, series: str | None = None, *, spacing_mm: ArrayLike | None = None
+) -> Scan:
+    """The CT in HU. A path must hold exactly one scan; `series` chooses as in `find_scans`.
+
+    `source` may also be a SimpleITK image, a nibabel image, a MetaTensor, or an axial (slice, row, column) array with
+    its `spacing_mm` in that order.
+    """
+    if spacing_mm is not None or not isinstance(source, ScanSource | PathLike | str):
+        return checked_against_anatomy(_as_scan(*volume_of(source, spacing_mm), ScanInfo()))
     if not isinstance(source, ScanSource):
-        source = only_scan(find_scans([source], series), Path(source))
+        source = only_scan(find_scans([Path(source)], series), Path(source))
     if source.problem:
         raise InputError(source.problem)
-    return checked_against_anatomy(_read_series(source) if source.dicom_images else _read_volume_file(source))
+    if source.dicom_images:
+        return checked_against_anatomy(_read_series(source))
+    info = ScanInfo(source.id, source.path, notes=source.notes)
+    return checked_against_anatomy(_as_scan(*read_volume(source.path), info))
 
 
-def _read_volume_file(source: ScanSource) -> Scan:
-    values, header = read_volume(source.path)
+def _as_scan(values: np.ndarray, header: VolumeHeader, info: ScanInfo) -> Scan:
+    name = info.path or IN_MEMORY
     if header.layers > 1:
-        raise InputError(f"{source.path} has {header.layers} values a voxel, so it is not CT. Give the original.")
-    hu, info = as_hu(values, source.path), ScanInfo(source.id, source.path, notes=source.notes)
+        raise InputError(f"{name} has {header.layers} values a voxel, so it is not CT. Give the original.")
+    hu = as_hu(values, name)
     if not is_tilted(header.grid):
         return Scan.from_stored(hu, header.grid, info)
-    slices = unsheared(header.grid, source.path)
+    slices = unsheared(header.grid, name)
     info = replace(info, notes=info.notes + resampling_notes(slices), source_slices=slices)
     return Scan.from_stored(slices.values_on_grid(hu, AIR_HU), slices.grid, info)
 

@@ -1,8 +1,8 @@
-"""Sorting DICOM files into scans: one CT series for each study."""
+"""The DICOM files of one CT series, and whether they can be read as a scan."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,8 +15,8 @@ from monai_lung.ct.reading.dicom_headers import DamagedDicom, DicomFile, DicomIm
 from monai_lung.ct.reading.dicom_stack import MAX_STRAY_PICTURES, axes_of, has_sound_geometry, stack_slices
 from monai_lung.ct.reading.source import ScanSource
 from monai_lung.errors import InputError
+from monai_lung.zips import on_disk
 
-THINNEST = "thinnest"
 # Spectral scanners store maps of iodine, atomic number or electron density as CT images.
 _OTHER_UNITS = {"MGML", "Z_EFF", "ED", "EDW", "PCT"}
 # A reformatted series often begins with a picture of where its slices lie, which is not marked as a scout.
@@ -84,41 +84,11 @@ class Series:
         return f"{self.uid} ({', '.join(facts)})"
 
 
-def dicom_sources(
-    files: Sequence[DicomFile], root: Path, choice: str | None, labelled: Collection[str]
-) -> list[ScanSource]:
-    """A source for each study's CT, and one with a problem for each patient or folder that yields none."""
-    images = reunited([file for file in files if isinstance(file, DicomImage)])
-    damaged = [file for file in files if isinstance(file, DamagedDicom)]
-    studies = [
-        [Series.of(group) for group in _grouped(study, lambda image: image.series_uid or image.path.parent)]
-        for study in _grouped(images, lambda image: (image.patient_id, image.study_uid or image.path.parent))
-    ]
-    if images and choice not in (None, THINNEST):
-        every = [series for study in studies for series in study]
-        chosen = [series_source(series, damaged) for series in every if series.uid == choice]
-        problem = f"{root} holds no CT series {choice!r}. Give --series {THINNEST} or one of: {_listed(every)}."
-        return chosen or [refused(root, problem)]
-    sources = []
-    for study in studies:
-        known = [series_source(series, damaged) for series in study if series.uid in labelled]
-        sources += known or [_study_source(study, damaged, choice)]
-    with_ct, folders = {image.patient_id for image in images}, {image.path.parent for image in images}
-    others = [file for file in files if isinstance(file, OtherDicom) and not file.companion]
-    ct_studies = {"", *(image.study_uid for image in images)}
-    without_ct = [file for file in others if file.patient_id not in with_ct or file.study_uid not in ct_studies]
-    for group in _grouped(without_ct, lambda file: file.patient_id):
-        sources.append(not_ct(group, _folder_of(group)))
-    for lost in _grouped((file for file in damaged if file.path.parent not in folders), lambda file: file.path.parent):
-        sources.append(refused(lost[0].path.parent, damage_message(lost[0].path)))
-    return sources
-
-
 def reunited(images: Sequence[DicomImage]) -> list[DicomImage]:
     """The images, with one set of UIDs for slices that are alike but each have a series or a study to themselves."""
     with_volume = {
         (series[0].patient_id, series[0].study_uid)
-        for series in _grouped(images, lambda image: (image.patient_id, image.study_uid, image.series_uid))
+        for series in grouped(images, lambda image: (image.patient_id, image.study_uid, image.series_uid))
         if len({frame.position_mm for image in series for frame in image.frames}) > 1
     }
     lone = [image for image in images if (image.patient_id, image.study_uid) not in with_volume]
@@ -131,10 +101,10 @@ def reunited(images: Sequence[DicomImage]) -> list[DicomImage]:
         return folder, image.shape, image.kernel, tuple(np.round(frame.cosines + frame.pixel_mm, 2))
 
     joined = {}
-    for alike in _grouped(lone, likeness):
+    for alike in grouped(lone, likeness):
         # PatientID may have been scattered too, but only an even stack proves that.
         mixed = len({image.patient_id for image in alike}) > 1 and not _is_even(alike)
-        for group in _grouped(alike, lambda image: image.patient_id) if mixed else [alike]:
+        for group in grouped(alike, lambda image: image.patient_id) if mixed else [alike]:
             if len({image.frames[0].position_mm for image in group}) >= FEWEST_SCATTERED_SLICES:
                 patient, study, series = min((one.patient_id, one.study_uid, one.series_uid) for one in group)
                 for one in group:
@@ -147,10 +117,10 @@ def reunited(images: Sequence[DicomImage]) -> list[DicomImage]:
 def series_source(series: Series, damaged: Sequence[DamagedDicom]) -> ScanSource:
     images = series.images
     first, folders = images[0], {image.path.parent for image in images}
-    path = _folder_of(images) if len(images) > 1 else first.path
+    path = folder_of(images) if len(images) > 1 else first.path
     source = ScanSource(
         id=first.series_uid or path.resolve().name,
-        path=path,
+        path=on_disk(path),
         files=tuple(image.path for image in images),
         patient_id=first.patient_id or None,
         dicom_images=tuple(images),
@@ -186,7 +156,7 @@ def _stacking_problem(images: Sequence[DicomImage], path: Path) -> str | None:
 
 
 def refused(path: Path, problem: str) -> ScanSource:
-    return ScanSource(id=path.resolve().name, path=path, problem=problem)
+    return ScanSource(id=path.resolve().name, path=on_disk(path), problem=problem)
 
 
 def not_ct(files: Sequence[OtherDicom], path: Path) -> ScanSource:
@@ -198,29 +168,11 @@ def damage_message(path: Path) -> str:
     return f"{path} is truncated or unreadable. Copy or export it again, or move it away if it is no slice of the scan."
 
 
-def _study_source(study: list[Series], damaged: Sequence[DamagedDicom], choice: str | None) -> ScanSource:
-    rivals = [series for series in study if series.may_be_volume] or study
-    advice = f"Choose one with --series UID or --series {THINNEST}"
-    if choice == THINNEST:
-        finest = min(series.coarseness for series in rivals)
-        rivals = [series for series in rivals if series.coarseness == finest]
-        advice = "They are equally thin, so choose one with --series UID"
-    if len(rivals) == 1:
-        return series_source(rivals[0], damaged)
-    folder = _folder_of([image for series in rivals for image in series.images])
-    problem = f"{folder} holds {len(rivals)} CT series of one study. {advice}: {_listed(rivals)}."
-    return replace(refused(folder, problem), patient_id=study[0].images[0].patient_id or None)
-
-
-def _listed(series: Sequence[Series], most: int = 20) -> str:
-    return "; ".join(map(str, series[:most])) + (f"; and {len(series) - most} more" if len(series) > most else "")
-
-
-def _folder_of(files: Sequence[DicomFile]) -> Path:
+def folder_of(files: Sequence[DicomFile]) -> Path:
     return Path(os.path.commonpath(list({file.path.parent for file in files})))
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups: dict[Hashable, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

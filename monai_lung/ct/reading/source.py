@@ -11,8 +11,8 @@ class ScanSource:
     """Where a scan lies. If `problem` is set, reading it raises InputError with that message."""
 
     id: str
-    path: Path  # the volume file, or the folder that holds the series
-    files: tuple[Path, ...] = field(default=(), repr=False)
+    path: Path  # the volume file, or the folder or zip that holds the series
+    files: tuple[Path, ...] = field(default=(), repr=False)  # perhaps inside a zip: see `zips`
     patient_id: str | None = field(default=None, repr=False)  # for splits only: never log or report it
     problem: str | None = None
     dicom_images: tuple[DicomImage, ...] = field(default=(), repr=False, compare=False)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
-from monai_lung.ct.reading.names import has_suffix, without_extension
+from monai_lung.ct.reading.names import VOLUME_SUFFIXES, has_suffix, without_extension
 from monai_lung.ct.reading.source import ScanSource
+from monai_lung.zips import on_disk
 
-FORMATS_ADVICE = "Give a folder of DICOM files or a NIfTI, NRRD or MetaImage file, and unpack archives first."
+FORMATS_ADVICE = "Give a folder or zip of DICOM files, or a NIfTI, NRRD or MetaImage file; unpack anything else first."
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst", ".iso")
 _IMAGE_FORMATS = (".img", ".mgz", ".mgh", ".mnc", ".gipl", ".vtk", ".vti", ".tif", ".tiff")
 _VOLUMES = (*_IMAGE_FORMATS, ".npy", ".npz", ".h5", ".hdf5", ".mat", ".raw")
@@ -30,18 +31,18 @@ def unread_sources(files_by_folder: Mapping[Path, Sequence[Path]], read: Set[Pat
             and (stem := Path(file.name.removesuffix(".gz")).stem) not in converted
             and folder / stem not in with_scans
         ]
-        whole = [file for file in left if has_suffix(file, _ARCHIVES + _VOLUMES)]
+        whole = [file for file in left if has_suffix(file, _ARCHIVES + _VOLUMES + VOLUME_SUFFIXES)]
         slices = [file for file in left if has_suffix(file, _SLICES if folder in with_scans else _SLICES + _PICTURES)]
         if len(slices) >= FEWEST_SLICES:
             problem = f"{folder} holds {len(slices)} images in a form that is not read, such as {slices[0].name}."
             sources.append(
-                ScanSource(folder.resolve().name, folder, problem=f"{problem} {FORMATS_ADVICE}", unread=True)
+                ScanSource(folder.resolve().name, on_disk(folder), problem=f"{problem} {FORMATS_ADVICE}", unread=True)
             )
             whole = sorted(set(whole) - set(slices))
         sources += map(unread, whole)
     return sources
 
 
-def unread(path: Path) -> ScanSource:
-    problem = f"{path} is not a CT scan in a known format. {FORMATS_ADVICE}"
-    return ScanSource(path.name, path, problem=problem, unread=True)
+def unread(path: Path, problem: str | None = None) -> ScanSource:
+    cause = "is not a CT scan in a known format" if on_disk(path) == path else "is not read inside a zip"
+    return ScanSource(path.name, on_disk(path), problem=problem or f"{path} {cause}. {FORMATS_ADVICE}", unread=True)

@@ -14,13 +14,13 @@ import numpy as np
 
 from monai_lung.ct.grid import SAME_GRID_TOLERANCE_VOXELS, Grid
 from monai_lung.ct.itk import checked_itk, itk_name
-from monai_lung.ct.reading.limits import MAX_SHEAR, check_grid, check_length, check_size, describe
+from monai_lung.ct.reading.limits import MAX_SHEAR, Named, check_grid, check_length, check_size, describe
 from monai_lung.ct.reading.names import METAIMAGE_SUFFIXES, NIFTI_SUFFIXES, NRRD_SUFFIXES, has_suffix
 from monai_lung.errors import InputError
 
 TEXT_HEADER_BYTES = 65_536
 SCANNER_MATRICES = (512, 768, 1024)
-_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_NIFTI_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; any other code means millimetres
 _MM_PER_UNIT = {
     r"|\?|mm|millimet(er|re)s?": 1.0,
@@ -51,7 +51,7 @@ def read_volume_header(path: Path) -> VolumeHeader:
     with _damage_reported(path):
         if has_suffix(path, NIFTI_SUFFIXES):
             with _open_nifti(path) as image:
-                return _nifti_header(image, path)
+                return nifti_header(image, path)
         return _itk_header(_itk_reader(path), path)
 
 
@@ -97,16 +97,16 @@ def _truer_suffix(path: Path) -> str | None:
     return next((suffixes[0] for suffixes in named if not has_suffix(path, suffixes)), None)
 
 
-def _no_geometry(path: Path, missing: str) -> InputError:
+def no_geometry(path: Named, missing: str) -> InputError:
     return InputError(f"{path} has no geometry: {missing}. Export it again with its voxel size and orientation.")
 
 
-def _check_geometry(grid: Grid, path: Path) -> None:
+def check_geometry(grid: Grid, path: Named) -> None:
     check_grid(grid, path)
     # An array saved without its geometry gets these. A scan resampled to 1 mm no longer has a scanner's matrix.
     has_defaults = np.allclose(grid.spacing_mm, 1) and not grid.affine[:3, 3].any()
     if has_defaults and any(grid.shape.count(side) >= 2 for side in SCANNER_MATRICES):
-        raise _no_geometry(path, "it has a scanner's matrix, but the default voxels of 1 mm from (0, 0, 0)")
+        raise no_geometry(path, "it has a scanner's matrix, but the default voxels of 1 mm from (0, 0, 0)")
 
 
 # NIfTI goes through nibabel: ITK turns NaN and the missing end of a truncated file into zeros, and drops a shear.
@@ -126,31 +126,32 @@ def _open_nifti(path: Path) -> Iterator[Any]:
         logger.disabled = was_disabled
 
 
-def _nifti_header(image: Any, path: Path) -> VolumeHeader:
+def nifti_header(image: Any, path: Named) -> VolumeHeader:
     check_size(image.shape, path)
     if np.prod(image.shape[3:]) > 1 or image.get_data_dtype().kind not in "iuf":
         raise InputError(f"{path} holds several volumes or colours, not one 3D image. Save each volume by itself.")
     if not image.header["sform_code"] and not image.header["qform_code"]:
-        raise _no_geometry(path, "it sets neither sform nor qform")
+        raise no_geometry(path, "it sets neither sform nor qform")
     unit_mm = _MM_PER_NIFTI_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
     shape = tuple(int(side) for side in (*image.shape, 1, 1)[2::-1])
-    to_lps_mm = _RAS_TO_LPS * (unit_mm, unit_mm, unit_mm, 1)
+    to_lps_mm = RAS_TO_LPS * (unit_mm, unit_mm, unit_mm, 1)
     grid = Grid(shape, (to_lps_mm @ image.affine)[:, [2, 1, 0, 3]])
-    _check_geometry(grid, path)
-    check_length(math.prod(shape) * image.get_data_dtype().itemsize, [path], has_suffix(path, (".gz",)))
+    check_geometry(grid, path)
+    if isinstance(path, Path):
+        check_length(math.prod(shape) * image.get_data_dtype().itemsize, [path], has_suffix(path, (".gz",)))
     if image.header["sform_code"] and image.header["qform_code"]:
         _check_forms_agree(grid, Grid(shape, (to_lps_mm @ image.header.get_qform())[:, [2, 1, 0, 3]]), path)
     # Programs differ on which of the two they believe. A pixdim of 1 was never set.
     pixdim = image.header["pixdim"][3:0:-1]
     if not np.all((pixdim == 1) | np.isclose(pixdim * unit_mm, grid.spacing_mm, rtol=0.01)):
         sizes = [" x ".join(f"{step:.4g}" for step in steps[::-1]) for steps in (grid.spacing_mm, pixdim * unit_mm)]
-        raise _no_geometry(path, f"its sform gives voxels of {sizes[0]} mm, but its pixdim {sizes[1]} mm")
-    slope, intercept = image.dataobj.slope, image.dataobj.inter
+        raise no_geometry(path, f"its sform gives voxels of {sizes[0]} mm, but its pixdim {sizes[1]} mm")
+    slope, intercept = getattr(image.dataobj, "slope", 1), getattr(image.dataobj, "inter", 0)
     unsigned = image.get_data_dtype().kind == "u" and intercept >= 0
     return VolumeHeader(grid, unsigned, value_step=0 if slope == 1 else abs(float(slope)))
 
 
-def _check_forms_agree(sform: Grid, qform: Grid, path: Path) -> None:
+def _check_forms_agree(sform: Grid, qform: Grid, path: Named) -> None:
     """A qform holds no shear and rounds its rotation, so its axes get more slack than its origin."""
     drift_mm = np.linalg.norm((sform.affine - qform.affine)[:3], axis=0)
     if np.all(drift_mm <= [*(MAX_SHEAR * sform.spacing_mm), SAME_GRID_TOLERANCE_VOXELS * sform.spacing_mm.min()]):
@@ -164,7 +165,7 @@ def _check_forms_agree(sform: Grid, qform: Grid, path: Path) -> None:
 
 def _read_nifti(path: Path) -> tuple[np.ndarray, VolumeHeader]:
     with _open_nifti(path) as image:
-        header, stored = _nifti_header(image, path), image.dataobj
+        header, stored = nifti_header(image, path), image.dataobj
         values = stored.get_unscaled().T.reshape(header.grid.shape)
         stored.file_like.read(1)  # gzip verifies its checksum on reaching the end
     if (stored.slope, stored.inter) != (1, 0):
@@ -191,7 +192,7 @@ def _mm_per_unit(text_header: str, path: Path) -> list[float]:
     units = re.findall('"(.*?)"', stated)[:3] or [stated]
     sizes = [mm for unit in units for names, mm in _MM_PER_UNIT.items() if re.fullmatch(names, unit, re.IGNORECASE)]
     if len(sizes) < len(units):
-        raise _no_geometry(path, f"its unit of length, {stated}, is not mm, cm, m or um")
+        raise no_geometry(path, f"its unit of length, {stated}, is not mm, cm, m or um")
     return sizes
 
 
@@ -206,26 +207,32 @@ def _itk_reader(path: Path) -> Any:
     return reader
 
 
+def itk_grid(image: Any, path: Named) -> Grid:
+    """Of a SimpleITK image, or of a reader that has read a header."""
+    size = image.GetSize()
+    if len(size) < 3:
+        raise no_geometry(path, "it is a 2D picture")
+    if np.prod(size[3:]) > 1:
+        raise InputError(f"{path} holds several volumes, not one 3D image. Save each volume by itself.")
+    affine = np.eye(4)
+    affine[:3, :3] = (np.reshape(image.GetDirection(), (len(size), -1)) * image.GetSpacing())[:3, 2::-1]
+    affine[:3, 3] = image.GetOrigin()[:3]
+    return Grid(size[2::-1], affine)
+
+
 def _itk_header(reader: Any, path: Path) -> VolumeHeader:
     import SimpleITK as sitk
 
     size, layers = reader.GetSize(), reader.GetNumberOfComponents()
     check_size((layers, *size[::-1]) if layers > 1 else size[::-1], path)
-    if len(size) < 3:
-        raise _no_geometry(path, "it is a 2D picture")
-    if np.prod(size[3:]) > 1:
-        raise InputError(f"{path} holds several volumes, not one 3D image. Save each volume by itself.")
+    grid = itk_grid(reader, path)
     # ITK makes up 1 mm voxels where these are absent.
     needed = "space directions" if has_suffix(path, NRRD_SUFFIXES) else "ElementSpacing|ElementSize"
     text = _text_header(path)
     if not _field(text, needed):
-        raise _no_geometry(path, f"its header has no {needed.split('|')[0]}")
-    affine = np.eye(4)
-    affine[:3, :3] = (np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing())[:3, 2::-1]
-    affine[:3, 3] = reader.GetOrigin()[:3]
-    affine[:3] *= np.reshape(_mm_per_unit(text, path), (-1, 1))
-    grid = Grid(size[2::-1], affine)
-    _check_geometry(grid, path)
+        raise no_geometry(path, f"its header has no {needed.split('|')[0]}")
+    grid.affine[:3] *= np.reshape(_mm_per_unit(text, path), (-1, 1))
+    check_geometry(grid, path)
     files = volume_files(path)
     if len(files) > 1 or _field(text, _DATA_FILE).upper() in ("", "LOCAL"):  # not a list of files
         value_bytes = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()

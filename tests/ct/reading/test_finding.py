@@ -1,7 +1,9 @@
+import locale
 import os
 import pickle
 import shutil
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pydicom
@@ -43,6 +45,7 @@ def test_the_ct_is_found_among_everything_else(tmp_path):
         (tmp_path / name).write_bytes(b"\0\5not DICOM")
     write_volume(tmp_path / "mask.nii.gz", marked_hu() > 500, GRID)
     (source,) = find_scans([tmp_path])
+    assert find_scans([tmp_path / "DICOMDIR"]) == [source]
     scan = read_scan(source)
     assert scan.info.id == slices[0].SeriesInstanceUID
     assert np.array_equal(scan.hu, marked_hu())
@@ -62,6 +65,34 @@ def test_several_series_are_listed_and_can_be_chosen(tmp_path):
     write_series(tmp_path, grid=THIN, name="c{}", ConvolutionKernel="BONE")
     with pytest.raises(InputError, match=r"equally thin.*LUNG.*BONE"):
         read_scan(tmp_path, "thinnest")
+
+
+def test_series_are_chosen_by_text_in_each_study_or_all_taken(tmp_path):
+    series = {"1.1": ("a", "B", "Soft"), "1.2": ("a", "B70f", "Lung 1.25"), "2.1": ("b", "BONE", "LUNG")}
+    for name, (patient, kernel, text) in series.items():
+        tags = {"PatientID": patient, "ConvolutionKernel": kernel, "SeriesDescription": text}
+        write_series(tmp_path / patient / name, SeriesInstanceUID=name, **tags)
+
+    def found(choice):
+        return [source.problem or source.id for source in find_scans([tmp_path], choice)]
+
+    assert [found(choice) for choice in ("all", "lung", "b")] == [list(series), ["1.2", "2.1"], ["1.1", "2.1"]]
+    chosen, unmatched = found("1.25")
+    assert chosen == "1.2" and "no CT series '1.25'" in unmatched and "BONE" in unmatched
+    write_series(tmp_path / "b" / "2.2", PatientID="b", ConvolutionKernel="BONEPLUS")
+    assert "All match 'one'" in found("one")[1]
+    assert read_scan(tmp_path / "a" / "1.2" / "000.dcm", "B70").info.id == "1.2"
+
+
+@pytest.mark.parametrize(
+    ("slices", "with_lung", "chosen"), [(16, 0, "1.1"), (16, 2, "1.1"), (4, 4, "1.2"), (80, 32, "1.2")]
+)
+def test_thinnest_passes_over_a_neck_or_abdomen_but_not_a_slab_or_a_whole_body(tmp_path, slices, with_lung, chosen):
+    for name, count, lung_count, gap_mm in (("1.1", 8, 8, 5), ("1.2", slices, with_lung, 1.25)):
+        hu = np.full((count, 32, 32), -1000)
+        hu[:, 4:24, 2:30], hu[:lung_count, 8:20, 6:26], hu[:, 27:] = 40, -850, -900
+        write_series(tmp_path / name, hu, Grid.axial(hu.shape, (gap_mm, 4, 4)), SeriesInstanceUID=name)
+    assert [source.id for source in find_scans([tmp_path], "thinnest")] == [chosen]
 
 
 def test_series_folders_named_one_by_one_are_each_a_scan(tmp_path):
@@ -151,9 +182,9 @@ def test_inputs_that_hold_no_scan(tmp_path):
     (tmp_path / "069.xml").write_text("<a/>")
     with pytest.raises(InputError, match=r"holds no CT scan.*unpack"):
         read_scan(tmp_path)
-    (tmp_path / "scan.zip").write_bytes(b"PK\3\4")
-    for path in (tmp_path, tmp_path / "scan.zip"):
-        with pytest.raises(InputError, match=r"scan\.zip is not a CT scan in a known format"):
+    (tmp_path / "scan.7z").write_bytes(b"7z")
+    for path in (tmp_path, tmp_path / "scan.7z"):
+        with pytest.raises(InputError, match=r"scan\.7z is not a CT scan in a known format"):
             read_scan(path)
 
 
@@ -169,6 +200,18 @@ def test_a_folder_name_that_is_not_utf8_does_not_abort_the_process(tmp_path):
             read_scan(folder / name)
     with pytest.raises(InputError, match="not UTF-8"):
         write_ct(folder / "result.nii")
+
+
+def test_windows_is_told_that_names_are_utf8_before_simpleitk_gets_one(tmp_path, monkeypatch):
+    told = []
+    monkeypatch.setattr("monai_lung.ct.itk.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(locale, "setlocale", lambda *arguments: told.append(arguments))
+    write_ct(tmp_path / "plain.nrrd")
+    assert not told
+    for action in (write_ct, read_scan):
+        action(tmp_path / "Müller 肺.nrrd")
+        assert set(told) == {(locale.LC_CTYPE, "en_US.UTF-8")}
+        told.clear()
 
 
 @pytest.mark.parametrize(

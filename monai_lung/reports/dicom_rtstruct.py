@@ -1,0 +1,107 @@
+"""The outlines as a DICOM RT Structure Set, for radiotherapy planning systems."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+import highdicom as hd
+import numpy as np
+from pydicom import Dataset
+from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage
+
+from monai_lung import __version__
+from monai_lung.ct.polygons import traced
+from monai_lung.ct.source_slices import SourceSlices
+from monai_lung.nodules.result import Result
+from monai_lung.reports.dicom_seg import OUTLINE_RGB, new_series
+from monai_lung.reports.dicom_sources import source_images
+
+STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, but what planning systems expect a study to be called
+MAX_NAME_LENGTH = 64
+
+
+def build_structure_set(result: Result, segmentation: Dataset) -> Dataset:
+    """One structure per outlined nodule, numbered by its label, and named and described as its segment is."""
+    scan = result.scan
+    images = source_images(scan)
+    first = images[0][0]
+    planes = scan.source_slices.labels_from_grid(scan.to_stored(result.labels))
+    # Explicit VR allows a contour only 64 kB, which a large mass exceeds.
+    rtstruct = hd.base.SOPClass(
+        study_instance_uid=first.StudyInstanceUID,
+        sop_class_uid=RTStructureSetStorage,
+        modality="RTSTRUCT",
+        transfer_syntax_uid=ImplicitVRLittleEndian,
+        specific_character_set="ISO_IR 192",
+        **new_series(9003, "Lung nodule contours"),
+    )
+    rtstruct.copy_patient_and_study_information(segmentation)
+    space = segmentation.FrameOfReferenceUID
+    references = {index: _reference(*image) for index, image in images.items()}
+    series = _item(SeriesInstanceUID=first.SeriesInstanceUID, ContourImageSequence=list(references.values()))
+    study = _item(
+        ReferencedSOPClassUID=STUDY_CLASS,
+        ReferencedSOPInstanceUID=first.StudyInstanceUID,
+        RTReferencedSeriesSequence=[series],
+    )
+    labels, now = [nodule.label for nodule in result.outlined], datetime.now()
+    rtstruct.update(
+        _item(
+            OperatorsName="",
+            FrameOfReferenceUID=space,
+            PositionReferenceIndicator="",
+            StructureSetLabel="Lung nodules",
+            StructureSetName=f"monai-lung {__version__} (research only)",
+            StructureSetDate=f"{now:%Y%m%d}",
+            StructureSetTime=f"{now:%H%M%S}",
+            ApprovalStatus="UNAPPROVED",
+            ReferencedFrameOfReferenceSequence=[_item(FrameOfReferenceUID=space, RTReferencedStudySequence=[study])],
+            StructureSetROISequence=[
+                _item(
+                    ROINumber=label,
+                    ReferencedFrameOfReferenceUID=space,
+                    ROIName=segment.SegmentLabel[:MAX_NAME_LENGTH],
+                    ROIGenerationAlgorithm=segment.SegmentAlgorithmType,
+                )
+                for label, segment in zip(labels, segmentation.SegmentSequence, strict=True)
+            ],
+            ROIContourSequence=[
+                _item(
+                    ReferencedROINumber=label,
+                    ROIDisplayColor=list(OUTLINE_RGB),
+                    ContourSequence=list(_contours(planes == label, scan.source_slices, references)),
+                )
+                for label in labels
+            ],
+            RTROIObservationsSequence=[
+                _item(ObservationNumber=label, ReferencedROINumber=label, RTROIInterpretedType="", ROIInterpreter="")
+                for label in labels
+            ],
+        )
+    )
+    return rtstruct
+
+
+def _contours(mask: np.ndarray, slices: SourceSlices, references: Mapping[int, Dataset]) -> Iterator[Dataset]:
+    for index in np.flatnonzero(mask.any(axis=(1, 2))).tolist():
+        for polygon in traced(mask[index]):
+            yield _item(
+                ContourImageSequence=[references[index]],
+                ContourGeometricType="CLOSED_PLANAR",
+                NumberOfContourPoints=len(polygon),
+                ContourData=[f"{value:.4f}" for value in slices.to_mm(index, polygon).ravel()],
+            )
+
+
+def _reference(header: Dataset, frame: int | None) -> Dataset:
+    item = _item(ReferencedSOPClassUID=header.SOPClassUID, ReferencedSOPInstanceUID=header.SOPInstanceUID)
+    if frame:
+        item.ReferencedFrameNumber = frame
+    return item
+
+
+def _item(**values: Any) -> Dataset:
+    item = Dataset()
+    for keyword, value in values.items():
+        setattr(item, keyword, value)
+    return item
