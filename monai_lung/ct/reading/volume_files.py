@@ -4,6 +4,7 @@ import gzip
 import math
 import re
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -247,6 +248,25 @@ def _read_with_itk(path: Path) -> tuple[np.ndarray, VolumeHeader]:
 
     reader = _itk_reader(path)
     header = _itk_header(reader, path)
+    _verify_checksum(path)
     with checked_itk():
         values = sitk.GetArrayFromImage(reader.Execute())
     return values.reshape(header.grid.shape + ((header.layers,) if header.layers > 1 else ())), header
+
+
+def _verify_checksum(path: Path) -> None:
+    """ITK stops unpacking once it has enough voxels, and so often misses damage."""
+    text, files = _text_header(path), volume_files(path)
+    compressed = _field(text, "encoding|CompressedData").lower() in ("gz", "gzip", "true")
+    in_one_file = len(files) > 1 or _field(text, _DATA_FILE).upper() in ("", "LOCAL")
+    if not (compressed and in_one_file) or _field(text, "line ?skip|HeaderSize") not in ("", "0"):
+        return
+    with files[-1].open("rb") as file:
+        while len(files) == 1 and (line := file.readline()):  # NRRD ends its header with an empty line
+            if not line.strip() if has_suffix(path, NRRD_SUFFIXES) else b"ElementDataFile" in line:
+                break
+        stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # zlib or gzip
+        while not stream.eof:
+            if not (chunk := file.read(65_536)):
+                raise EOFError
+            stream.decompress(chunk)

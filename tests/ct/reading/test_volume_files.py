@@ -105,15 +105,17 @@ def test_truncated_files(tmp_path, suffix, compress):
             read_scan(path)
 
 
-@pytest.mark.parametrize("suffix", [".nii.gz", ".mha", ".nrrd"])
+@pytest.mark.parametrize("suffix", [".nii.gz", ".mha", ".nrrd", ".mhd", ".nhdr"])
 def test_a_changed_byte_in_compressed_voxels(tmp_path, suffix):
-    path = tmp_path / f"ct{suffix}"
-    write_volume(path, marked_hu(), GRID)
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 0xFF
-    path.write_bytes(content)
-    with pytest.raises(InputError, match="truncated or unreadable"):
-        read_scan(path)
+    write_volume(tmp_path / "whole.mha", marked_hu(), GRID)
+    path = convert(tmp_path / "whole.mha", tmp_path / f"ct{suffix}", compress=True)
+    assert np.array_equal(read_scan(path).hu, marked_hu())
+    data_file = find_scans([path])[0].files[-1]
+    whole = data_file.read_bytes()
+    for place in range(1000, len(whole), 500):
+        data_file.write_bytes(whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :])
+        with pytest.raises(InputError, match="truncated or unreadable"):
+            read_scan(path)
 
 
 def test_a_header_without_its_data_file(tmp_path):
