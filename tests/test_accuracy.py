@@ -1,39 +1,49 @@
-"""The shipped weights keep what the docs say of them, on real scans."""
+"""The shipped weights on real CT. A gate helps to choose weights, so none of these reads a test patient."""
 
 import numpy as np
 import pytest
 
 import monai_lung
-from benchmarks.accuracy import found_in_scans, outlines_in_crops, outlines_in_scans, tumour_dice
-from monai_lung.workflows.models import FINDER, OUTLINER, load_model, shipped_bundle
+from monai_lung.ct.reading import read_mask, read_scan
+from monai_lung.nodules.labels import inner_point
+from monai_lung.scoring.overlap import dice
+from monai_lung.workflows.evaluate import evaluate
+from monai_lung.workflows.prepare_lidc import prepare_lidc
 
 pytestmark = pytest.mark.real_data
 
 
-def shipped(name):
-    return load_model(shipped_bundle(name), name)
+def validation_values(dataset, output, **options):
+    summary = evaluate(dataset, output, split="validation", development=True, **options)
+    return {name: figure["value"] for name, figure in summary["figures"].items()}
 
 
-def test_outlines_in_whole_scans(real_data):
-    rows = outlines_in_scans(real_data, "test", shipped(OUTLINER))
-    assert min(row["volume_mm3"] for row in rows) > 0
-    assert np.mean([row["dice"] for row in rows if row["readers"] > 1]) >= 0.82
+def test_cubes(real_data, tmp_path):
+    values = validation_values(real_data / "cubes", tmp_path)
+    assert values["finding/crops/sensitivity"] >= 0.86
+    assert values["finding/crops/false_positives_per_100"] <= 7
+    assert values["outlining/crops/dice"] >= 0.83 and values["outlining/crops/pooled_dice"] >= 0.85
+    assert 0 < values["outlining/crops/unsure_share"] <= 0.1
 
 
-def test_outlines_in_crops_and_that_unsure_ones_are_worse(real_data):
-    scores, unsure = outlines_in_crops(real_data, "validation", shipped(OUTLINER))
-    assert scores.mean() >= 0.84 and scores.min() > 0.5
-    assert scores[unsure].mean() < scores[~unsure].mean() - 0.05
+def test_outlines_in_crops(real_data, tmp_path):
+    values = validation_values(real_data / "nodules", tmp_path, only="outlining")
+    assert values["outlining/crops/dice"] >= 0.84 and values["outlining/crops/empty_share"] == 0
+
+
+def test_a_whole_scan(real_data, tmp_path):
+    prepare_lidc(real_data / "scans/LIDC-IDRI-0008", tmp_path / "data", whole_scans=True)
+    values = validation_values(tmp_path / "data", tmp_path / "out", luna16_dir=real_data / "references")
+    assert values["finding/scans/sensitivity"] == 1 and values["finding/scans/false_positives"] <= 3
+    assert values["outlining/scans/dice"] >= 0.78
 
 
 def test_a_mass_is_followed_to_its_edge_from_any_inner_point(real_data):
-    assert min(tumour_dice(real_data, shipped(OUTLINER), points=3)) >= 0.82
-
-
-def test_every_luna16_nodule_is_found_with_few_false_positives(real_data):
-    scans = found_in_scans(real_data, "test", shipped(OUTLINER), shipped(FINDER))
-    assert [int((scan.hits > 0).sum()) for scan in scans] == [1, 1, 1]
-    assert np.mean([len(scan.false_positives) for scan in scans]) <= 4
+    scan, rng = read_scan(real_data / "scans/LUNG1-001"), np.random.default_rng(0)
+    tumour = read_mask(real_data / "references/LUNG1-001/tumour.nii.gz", scan) > 0
+    for _ in range(3):
+        point_mm = scan.grid.to_mm(inner_point(tumour, scan.grid.spacing_mm, rng))
+        assert dice(monai_lung.segment(scan, [point_mm]).labels > 0, tumour) >= 0.82
 
 
 def test_a_point_in_the_mediastinum_is_no_nodule(real_data):

@@ -11,6 +11,7 @@ from monai_lung.ct.grid import Box
 from monai_lung.data.splits import LIDC_PATIENT
 from monai_lung.nodules.labels import split_nodules
 
+NODULE_FACTS = ("readers", "diameter_mm", "texture", "calcified")
 LIDC_LARGEST_MM = 30.0  # LIDC-IDRI's readers outlined nothing wider, so a mass there is unmarked and no background
 
 
@@ -36,10 +37,8 @@ def references_in(label: np.ndarray, item: Mapping[str, Any]) -> list[Reference]
             _reference(int(value), label == value, facts.get(int(value), {})) for value in np.unique(label[label > 0])
         ]
     parts = split_nodules(label)
-    if len(parts) == 1 or "readers" in item:  # the item describes one nodule, whose consensus can have several parts
-        return [
-            _reference(1, label > 0, {key: item[key] for key in ("readers", "diameter_mm", "texture") if key in item})
-        ]
+    if len(parts) == 1 or (parts and "readers" in item):  # one nodule, whose consensus can have several parts
+        return [_reference(1, label > 0, {key: item[key] for key in NODULE_FACTS if key in item})]
     return [Reference(value, box, mask, {}) for value, box, mask in parts]
 
 

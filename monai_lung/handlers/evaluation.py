@@ -2,19 +2,20 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 from ignite.engine import Engine, Events
 
 from monai_lung.bundle_folder import BundleFolder, model_identity, write_json
 from monai_lung.data.datalist import Datalist
-from monai_lung.data.splits import patient_hash
 from monai_lung.engines import ranks
 from monai_lung.engines.config import model_definition, running_config
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
 from monai_lung.handlers.tracking import log_evaluation
-from monai_lung.reports.table import write_table
+from monai_lung.reports.scores import write_scores
+from monai_lung.scoring.bootstrap import Figure, with_interval
+from monai_lung.scoring.comparison import write_candidates
+from monai_lung.scoring.records import quoted, seen_patients, with_figures
 
 logger = logging.getLogger(__name__)
 
@@ -50,20 +51,19 @@ class EvaluationReport:
             (tracking_uri, str(experiment_name), str(run_name or f"evaluation on {split}")) if mlflow else None
         )
 
-        record, patients = self.bundle.read_record(), datalist.patient_hashes(split)
-        trained_on = patients.intersection(record.get("trained_on", []))
+        patients = {item["patient"] for item in datalist[split]}
+        trained_on, chosen_on = seen_patients(self.bundle, patients)
         if trained_on and not allow_trained_patients:
-            example = next(item["image"] for item in datalist[split] if patient_hash(item["patient"]) in trained_on)
+            example = next(item["image"] for item in datalist[split] if item["patient"] in trained_on)
             raise InputError(
                 f'These weights were trained on {len(trained_on)} of the {len(patients)} patients in "{split}", '
                 f"such as that of {example}. To score them regardless, add --allow_trained_patients."
             )
-        if "trained_on" not in record:
+        if "trained_on" not in self.bundle.read_record():
             logger.warning(f"{self.bundle.record} is missing, so patients seen in training cannot be recognised.")
-        chosen_on = patients.intersection(record.get("chosen_on", []))
         self.seen = {"patients_trained_on": len(trained_on), "patients_chosen_on": len(chosen_on)}
 
-        as_shipped = self.model == model_identity(self.model["weights_sha256"], self.bundle.config("inference"))
+        as_shipped = self.model == self.bundle.identity()
         quotable = split == "test" and as_shipped and not (trained_on or chosen_on)
         if record_figures and not quotable:
             raise InputError("--record_figures needs unseen patients, the test split and the bundle's own settings.")
@@ -80,8 +80,9 @@ class EvaluationReport:
         details = evaluator.state.metric_details  # type: ignore[attr-defined]
         rows, summary = details["rows"], details["summary"]
         table, path = (self.output_dir / f"{self.split}_{name}" for name in ("nodules.csv", "summary.json"))
-        columns = list(dict.fromkeys(key for row in rows for key in row))
-        write_table(table, columns, ({key: _rounded(value) for key, value in row.items()} for row in rows))
+        write_scores(table, rows)
+        if "curves" in details:
+            write_candidates(self.output_dir, self.split, details["curves"])
         write_json(
             path, {"format_version": 1, "split": self.split, "model": self.model, **self.seen, "figures": summary}
         )
@@ -90,28 +91,15 @@ class EvaluationReport:
             logger.warning("Some of these patients trained or chose the weights, so the scores flatter them.")
         logger.info(f"Wrote {table} and {path}")
         if self.record_figures:
-            figures = [_quoted(words, summary[name]) for name, words in details["headlines"].items() if name in summary]
-            self.bundle.write_record(
-                self.bundle.read_record() | {"evaluation": {"model": self.model, "figures": figures}}
-            )
+            figures = [quoted(words, summary[name]) for name, words in details["headlines"].items() if name in summary]
+            self.bundle.write_record(with_figures(self.bundle, figures))
             logger.info(f"Reports made with these weights will quote the scores, from {self.bundle.record}")
         if self.tracking:
             log_evaluation(path, *self.tracking)
 
 
-def _rounded(value: Any) -> Any:
-    return round(value, 6) if isinstance(value, float) else value
-
-
-def _quoted(name: str, figure: dict[str, Any]) -> dict[str, Any]:
-    sample = f"{figure['count']} {figure.get('unit', 'nodules')} of {figure['patients']} test patients"
-    return {"name": name, "value": figure["value"], "interval": figure["interval"], "sample": sample}
-
-
-def _lines(summary: dict[str, dict[str, Any]]) -> list[str]:
+def _lines(summary: dict[str, Figure]) -> list[str]:
     width = max(map(len, summary))
-    lines = []
-    for name, figure in summary.items():
-        interval = "({:.3f} to {:.3f})".format(*figure["interval"]) if figure["interval"] else ""
-        lines.append(f"  {name:{width}} {figure['value']:10.3f}  {interval:26} n={figure['count']}")
-    return lines
+    return [
+        f"  {name:{width}} {with_interval(figure, '.3f'):36} n={figure['count']}" for name, figure in summary.items()
+    ]

@@ -106,6 +106,15 @@ def nodule_pictures(result: Result, nodule: Nodule) -> list[Picture]:
     return pictures
 
 
+def comparing_picture(frame: Frame, hu: np.ndarray, outline: np.ndarray, other: np.ndarray) -> Picture:
+    """Two masks over the scan. Any value but 0 is inside."""
+    reach = frame.field_mm / 2 / frame.grid.spacing_mm * (np.arange(3) != frame.plane.normal)
+    box = box_around(frame.centre - reach, frame.centre + reach, hu.shape)
+    grey, corner = apply_window(hu[box], VIEWING_WINDOW_HU).squeeze(frame.plane.normal), corner_of(box)
+    own, others = (_edges(frame, mask[box] > 0, corner) for mask in (outline, other))
+    return Picture(frame, *_image(frame, grey, corner), outline=own, other_outlines=others)
+
+
 def overview_pictures(result: Result) -> list[Picture]:
     """The chest from the front and from below, with every nodule marked."""
     grid = result.scan.grid

@@ -1,1 +1,1 @@
-"""Overlap, FROC and their intervals, in NumPy."""
+"""Outlines and findings against labels, with intervals, in NumPy and SciPy. docs/evaluation.md defines each figure."""

@@ -1,45 +1,38 @@
-"""Scoring found nodules by LUNA16's rules (Setio et al. 2017)."""
+"""From each searched image's hits and false positives to sensitivity, rates and curves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 import numpy as np
 
+from monai_lung.errors import InputError
+from monai_lung.scoring.bootstrap import Figure, Rows, Score, mean_of, rate, share
+from monai_lung.scoring.cases import CROPS, KINDS, SCANS
+from monai_lung.scoring.groups import BREAKDOWNS, groups_of, having
+
 CPM_RATES = (0.125, 0.25, 0.5, 1, 2, 4, 8)
-
-
-@dataclass(frozen=True, eq=False)
-class Ball:
-    centre_mm: np.ndarray
-    diameter_mm: float
-    facts: dict[str, Any] = field(default_factory=dict)
-
-    def holds(self, points_mm: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(points_mm - self.centre_mm, axis=1) < self.diameter_mm / 2
+HEADLINES = {
+    "scans/sensitivity": "Share of nodules found in whole scans",
+    "scans/false_positives": "False positives per whole scan",
+    "crops/sensitivity": "Share of nodules found in crops",
+    "crops/false_positives_per_100": "False positives per 100 crops",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """One image: each nodule's best probability, 0 if it was missed, and the false positives' probabilities."""
+    """One searched image, as probabilities."""
 
     patient: str
-    nodules: Sequence[Ball]
-    hits: np.ndarray
-    false_positives: np.ndarray
+    hits: np.ndarray  # each nodule's best, or 0
+    false_positives: np.ndarray | None  # None if the image is not fully labelled
+    unproven: np.ndarray = field(default_factory=lambda: np.empty(0))  # unmarked, but not known to be false
+    kind: str = SCANS
+    nodules: Rows = field(default_factory=list)  # what is known of each
 
-
-def score_image(patient: str, candidates: np.ndarray, nodules: Sequence[Ball], ignored: Sequence[Ball]) -> Scored:
-    """`candidates` has rows of x, y, z and probability.
-
-    A hit lies within the nodule's radius. Further hits on it, and hits on ignored findings, count neither way.
-    """
-    points_mm, probabilities = candidates[:, :3], candidates[:, 3]
-    hits = np.array([probabilities[nodule.holds(points_mm)].max(initial=0) for nodule in nodules])
-    false = np.ones(len(candidates), bool)
-    for ball in (*nodules, *ignored):
-        false &= ~ball.holds(points_mm)
-    return Scored(patient, nodules, hits, probabilities[false])
+    def false_at(self, threshold: float) -> int:
+        return 0 if self.false_positives is None else int((self.false_positives >= threshold).sum())
 
 
 def froc(images: Sequence[Scored], counts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -47,24 +40,82 @@ def froc(images: Sequence[Scored], counts: np.ndarray | None = None) -> tuple[np
 
     `counts`, shaped (resamples, images), says how often each image is counted, and gives one curve per resample.
     """
-    thresholds = np.unique(np.concatenate([[np.inf], *(np.append(each.hits, each.false_positives) for each in images)]))
+    hits = [image.hits for image in images]
+    false_positives = [np.empty(0) if image.false_positives is None else image.false_positives for image in images]
+    thresholds = np.unique(np.concatenate([[np.inf], *hits, *false_positives]))
     thresholds = thresholds[thresholds > 0][::-1]
     counts = np.ones(len(images)) if counts is None else counts
     found, false = (
-        np.array([(getattr(image, kind)[:, None] >= thresholds).sum(axis=0) for image in images])
-        for kind in ("hits", "false_positives")
+        np.array([(each[:, None] >= thresholds).sum(axis=0) for each in kind]) for kind in (hits, false_positives)
     )
-    nodules = np.maximum(counts @ [len(image.hits) for image in images], 1)
+    nodules = np.maximum(counts @ [len(each) for each in hits], 1)
     return thresholds, counts @ false / counts.sum(axis=-1)[..., None], counts @ found / np.asarray(nodules)[..., None]
 
 
 def cpm(images: Sequence[Scored], counts: np.ndarray | None = None) -> np.ndarray:
     """The mean sensitivity at 1/8 to 8 false positives per image."""
     _, rates, sensitivities = froc(images, counts)
-    return np.mean([(sensitivities * (rates <= rate)).max(axis=-1) for rate in CPM_RATES], axis=0)
+    return np.mean([(sensitivities * (rates <= most)).max(axis=-1) for most in CPM_RATES], axis=0)
+
+
+def cpm_of(images: Sequence[Scored]) -> Score:
+    return Score([image.patient for image in images], partial(cpm, images))
+
+
+def require_nodules(images: Sequence[Scored]) -> int:
+    """Their number."""
+    if not (nodules := sum(len(image.hits) for image in images)):
+        raise InputError("The images hold no nodule that must be found, so finding has nothing to score.")
+    return nodules
 
 
 def average_precision(images: Sequence[Scored]) -> float:
+    nodules = require_nodules(images)
     _, rates, sensitivities = froc(images)
-    found = sensitivities * sum(len(image.hits) for image in images)
+    found = sensitivities * nodules
     return float((np.diff(sensitivities) * (found / np.maximum(found + rates * len(images), 1))[1:]).sum())
+
+
+def curve_images(images: Sequence[Scored]) -> dict[str, list[Scored]]:
+    """By kind, the fully labelled images, if they hold a nodule. Only they give a curve."""
+    judged = {
+        kind: [each for each in images if each.kind == kind and each.false_positives is not None] for kind in KINDS
+    }
+    return {kind: own for kind, own in judged.items() if any(len(each.hits) for each in own)}
+
+
+def curve_points(images: Sequence[Scored]) -> dict[str, list[float]]:
+    columns = zip(("threshold", "false_positives", "sensitivity"), froc(images), strict=True)
+    return {name: values[1:].round(4).tolist() for name, values in columns}
+
+
+def found_rows(images: Sequence[Scored], threshold: float) -> Rows:
+    return [
+        nodule | {"probability": probability, "found": int(probability >= threshold)}
+        for image in images
+        for nodule, probability in zip(image.nodules, image.hits.tolist(), strict=True)
+    ]
+
+
+def summarise_found(images: Sequence[Scored], threshold: float) -> dict[str, Figure]:
+    """The figures at `threshold` by name, each after its kind of image. One that no image supports is left out."""
+    summary: dict[str, Figure] = {}
+    for kind in KINDS:
+        own = [image for image in images if image.kind == kind]
+        rows = found_rows(own, threshold)
+        figures = {f"sensitivity{name}": share(group, "found") for name, group in groups_of(rows, *BREAKDOWNS)}
+        if false := [{"patient": i.patient, "n": i.false_at(threshold)} for i in own if i.false_positives is not None]:
+            figures["false_positives"] = rate(false, "n") | {"unit": kind}
+            if kind == CROPS:
+                figures["false_positives_per_100"] = rate(false, "n", per=100) | {"unit": kind}
+        if any(image.false_positives is None or kind == SCANS for image in own):
+            unproven = [{"patient": image.patient, "n": (image.unproven >= threshold).sum()} for image in own]
+            figures["unproven_findings"] = rate(unproven, "n") | {"unit": kind}
+        if judged := curve_images(own).get(kind):
+            figures["cpm"] = cpm_of(judged).estimate() | {"unit": kind}
+        for name, group in groups_of(having(rows, "found_dice"), *BREAKDOWNS):
+            figures[f"found_dice{name}"] = mean_of(group, "found_dice").estimate()
+        if found := [row | {"once": row["findings"] == 1} for row in having(rows, "findings") if row["found"]]:
+            figures["found_as_one"] = share(found, "once")
+        summary |= {f"{kind}/{name}": figure for name, figure in figures.items()}
+    return summary

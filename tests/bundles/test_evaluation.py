@@ -29,7 +29,7 @@ def test_the_test_split_is_scored_and_its_figures_stay_with_these_weights_and_se
     assert summary["figures"]["left_out_reader_dice"]["count"] == 3
 
     figure = load_model(trained_copy, OUTLINER).figures[0]
-    assert (figure["value"], figure["sample"]) == (dice["value"], "3 nodules of 3 test patients")
+    assert (figure["value"], figure["sample"]) == (dice["value"], "3 nodules of 3 test patients, too few to rely on")
     with edited_json(trained_copy / "configs/inference.json") as config:
         config["settings"]["threshold"] = 0.123
     assert load_model(trained_copy, OUTLINER).figures == []

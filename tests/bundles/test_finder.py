@@ -14,12 +14,13 @@ from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.data.phantom import make_phantom
 from monai_lung.errors import InputError
-from monai_lung.metrics import FinderTargetsd, OffCentred
+from monai_lung.metrics import OffCentred
 from monai_lung.nodules.find import FindSettings, find_candidates, lungs_to_search
+from monai_lung.scoring.cases import Case
 from monai_lung.transforms import LoadImageAsHUd
 from monai_lung.transforms.conversion import grid_of, to_axial
 from monai_lung.workflows.models import FINDER, load_model, shipped_bundle
-from tests.bundle_runs import ball, edited_json, run, write_dataset, write_item
+from tests.bundle_runs import GRID, ball, edited_json, run, write_dataset, write_item
 
 TINY = {
     "epochs": 2,
@@ -40,7 +41,7 @@ def crops(tmp_path_factory):
     with edited_json(folder / "datalist.json") as datalist:
         for items in datalist.values():
             for item in items:
-                item["all_nodules_labelled"] = True
+                item |= {"all_nodules_labelled": True, "readers": 1}  # as `prepare pairs` writes them
     return folder
 
 
@@ -70,7 +71,8 @@ def test_evaluation_scores_scans_and_crops_apart_and_draws_the_curve(finder, cro
     assert (figures["crops/sensitivity"]["value"], figures["crops/sensitivity"]["count"]) == (1, 3)
     assert figures["scans/false_positives"]["count"] == 1
     assert (tmp_path / "test_froc.png").read_bytes().startswith(b"\x89PNG")
-    assert "3 crops of 3 test patients" in [figure["sample"] for figure in load_model(finder, FINDER).figures]
+    samples = [figure["sample"] for figure in load_model(finder, FINDER).figures]
+    assert "3 crops of 3 test patients, too few to rely on" in samples
 
 
 def test_inference_finds_what_the_command_line_finds_and_outlasts_a_scan_without_lungs(finder, scans, tmp_path):
@@ -120,29 +122,20 @@ def test_configs_have_the_properties_that_monai_asks_for(finder, crops, tmp_path
     assert workflow.check_properties() == []
 
 
-def loaded(folder, files, **facts):
-    paths = {key: str(folder / file) for key, file in files.items()}
-    return LoadImageAsHUd(label_keys=("label", "other_nodules"))(paths | facts)
+def test_a_crop_is_cut_as_the_command_cuts_it_however_it_is_stored(tmp_path):
+    files = write_item(tmp_path, "a", ball((4, 12.5, 14.5), 3), GRID.crop(np.s_[::-1, :, ::-1]))
+    item = {key: str(tmp_path / file) for key, file in files.items()}
+    case, cut = Case.read(item), OffCentred()(LoadImageAsHUd(label_keys="label")(item))
+    box = case.searched_box()
+    assert grid_of(cut["image"]).matches(case.scan.grid.crop(box)) and cut["image"].shape == (1, 24, 21, 7)
+    assert np.array_equal(to_axial(cut["image"]), case.scan.hu[box])
+    assert np.array_equal(to_axial(cut["label"]), case.masks["label"][box])
 
 
-def test_a_crop_put_off_centre_keeps_its_nodule_whole_and_in_place(tmp_path):
-    item = loaded(tmp_path, write_item(tmp_path, "a", ball((4, 12.5, 14.5), 3)))
-    moved = OffCentred()(item)
-    before, after = (np.argwhere(to_axial(each["label"])) for each in (item, moved))
-    assert np.allclose(grid_of(moved["image"]).to_mm(after), grid_of(item["image"]).to_mm(before))
-    assert (np.abs(after.mean(axis=0) - (np.array(grid_of(moved["image"]).shape) - 1) / 2)[1:] >= 2).all()
-
-
-def test_doubtful_nodules_are_ignored_and_luna16s_lists_rule_a_scan(scans, tmp_path):
-    files = write_item(tmp_path, "a", ball((4, 8, 8), 3), other_nodules=ball((4, 18, 22), 2))
-    for readers, counts in ((3, (1, 1)), (2, (0, 2))):
-        item = FinderTargetsd()(loaded(tmp_path, files, readers=readers))
-        assert (len(item["targets"]), len(item["ignored"])) == counts
-
-    header = "seriesuid,coordX,coordY,coordZ,diameter_mm\n"
-    (tmp_path / "annotations.csv").write_text(header + "test,1,2,3,6\nother,0,0,0,9\n")
-    (tmp_path / "annotations_excluded.csv").write_text(header + "test,4,5,6,-1\n")
-    scan = loaded(scans, {"image": "image/test.nii.gz", "label": "label/test.nii.gz"}, seriesuid="test")
-    item = FinderTargetsd(luna16_dir=str(tmp_path))(scan)
-    balls = [(*each.centre_mm, each.diameter_mm) for each in item["targets"] + item["ignored"]]
-    assert balls == [(1, 2, 3, 6), (4, 5, 6, 10)]
+def test_validation_with_nothing_to_find_is_refused_before_training(crops, tmp_path):
+    data = shutil.copytree(crops, tmp_path / "data")
+    with edited_json(data / "datalist.json") as datalist:
+        datalist["validation"][0] |= {"patient": "LIDC-IDRI-0008", "readers": 2}
+    with pytest.raises(InputError, match="nothing to score"):
+        run(shipped_bundle(FINDER), ["train"], dataset_dir=data, output_dir=tmp_path / "out", **TINY)
+    assert not (tmp_path / "out/checkpoint.pt").exists()

@@ -1,24 +1,12 @@
 import numpy as np
 import pytest
 
-from monai_lung.metrics.finder import summarise_found
-from monai_lung.scoring.froc import Ball, Scored, average_precision, cpm, froc, score_image
-
-
-def at(x, diameter_mm=10.0):
-    return Ball(np.array([x, 0.0, 0.0]), diameter_mm)
-
-
-def test_luna16_rules():
-    candidates = np.array([(4.9, 0, 0, 0.6), (1, 0, 0, 0.9), (55.1, 0, 0, 0.8), (101, 0, 0, 0.7)])
-    scored = score_image("a", candidates, [at(0), at(50)], ignored=[at(100)])
-    assert scored.hits.tolist() == [0.9, 0]
-    assert scored.false_positives.tolist() == [0.8]
-
+from monai_lung.errors import InputError
+from monai_lung.scoring.froc import Scored, average_precision, cpm, froc, summarise_found
 
 IMAGES = [
-    Scored("a", [at(0), at(50)], np.array([0.9, 0.5]), np.array([0.8, 0.6])),
-    Scored("b", [at(0), at(50)], np.array([0.7, 0.0]), np.empty(0)),
+    Scored("a", np.array([0.9, 0.5]), np.array([0.8, 0.6])),
+    Scored("b", np.array([0.7, 0.0]), np.empty(0)),
 ]
 
 
@@ -35,8 +23,22 @@ def test_a_resample_counts_an_image_as_its_copies_would():
     assert cpm(IMAGES, np.array([[2, 1]]))[0] == pytest.approx(cpm([IMAGES[0], *IMAGES]))
 
 
+def test_nothing_to_find_is_no_score_of_zero():
+    with pytest.raises(InputError, match="nothing to score"):
+        average_precision([Scored("a", np.empty(0), np.array([0.9]))])
+
+
+def test_a_partly_labelled_image_counts_for_sensitivity_but_not_for_false_positives():
+    images = [
+        Scored("a", np.array([0.9]), np.array([0.8]), nodules=[{"patient": "a"}]),
+        Scored("b", np.array([0.1]), None, nodules=[{"patient": "b"}]),
+    ]
+    figures = summarise_found(images, 0.5)
+    assert [figures[f"scans/{name}"]["value"] for name in ("sensitivity", "false_positives", "cpm")] == [0.5, 1, 1]
+
+
 def test_three_finds_out_of_three_claim_no_certainty():
-    images = [Scored(name, [at(0)], np.array([0.9]), np.empty(0)) for name in "abc"]
-    figures = dict(summarise_found(images, 0.5, "scans"))
-    assert figures["sensitivity"]["interval"] == pytest.approx([0.025 ** (1 / 3), 1])
-    assert figures["false_positives"]["interval"] == pytest.approx([0, -np.log(0.025) / 3])
+    images = [Scored(name, np.array([0.9]), np.empty(0), nodules=[{"patient": name}]) for name in "abc"]
+    figures = summarise_found(images, 0.5)
+    assert figures["scans/sensitivity"]["interval"] == pytest.approx([0.025 ** (1 / 3), 1])
+    assert figures["scans/false_positives"]["interval"] == pytest.approx([0, -np.log(0.025) / 3])

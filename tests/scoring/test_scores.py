@@ -5,8 +5,8 @@ from monai.metrics import compute_hausdorff_distance, compute_roc_auc
 
 from monai_lung.data.references import references_in
 from monai_lung.scoring.bootstrap import estimate
+from monai_lung.scoring.outlines import summarise
 from monai_lung.scoring.overlap import auc, hd95_mm, overlap_scores, reader_scores
-from monai_lung.scoring.summary import summarise
 
 
 def block(box):
@@ -94,6 +94,7 @@ def test_the_summary_weighs_nodules_slices_and_voxels_as_named():
             "dice_by_size/up to 6 mm": 0,
             "dice_by_size/6 to 10 mm": 0.9,
             "dice_by_texture/ground glass": 0.9,
+            "dice_by_texture/sub-solid": 0.9,
         }
     )
 

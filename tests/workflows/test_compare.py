@@ -10,9 +10,9 @@ from monai.bundle import ConfigParser
 
 from monai_lung.cli import main
 from monai_lung.errors import InputError
+from monai_lung.scoring.comparison import main_scores
 from monai_lung.workflows.compare import compare, count_parameters
 from monai_lung.workflows.compare import jobs as compare_jobs
-from monai_lung.workflows.compare.scores import main_scores
 from monai_lung.workflows.compare.variants import read_variants
 from tests.bundle_runs import write_dataset
 

@@ -15,8 +15,9 @@ from monai_lung.bundle_folder import BundleFolder, read_json
 from monai_lung.data.datalist import Datalist
 from monai_lung.engines.training_run import shared_cache
 from monai_lung.errors import InputError
+from monai_lung.model_kinds import kind_with
+from monai_lung.scoring.comparison import main_scores
 from monai_lung.workflows.compare.jobs import claim_folder, run_logged, shared_tracking
-from monai_lung.workflows.compare.scores import CandidateSaver, main_scores
 from monai_lung.workflows.compare.table import Result, write_results
 from monai_lung.workflows.compare.variants import Run, read_variants
 from monai_lung.workflows.models import load_model
@@ -54,7 +55,7 @@ def compare(
             say(f"{place}/{len(runs)} {run.name}, seed {run.seed}: {folder}")
             with _failing_alone(result, say):
                 result.parameters = count_parameters(bundle, run)
-                if not (folder / "finished").exists():
+                if not _is_scored(folder, split):
                     _train_and_evaluate(bundle, run, folder, split, shared)
                 result.figures = read_json(folder / "eval" / f"{split}_summary.json")["figures"]
                 result.scores = main_scores(folder / "eval", split)
@@ -63,7 +64,7 @@ def compare(
     for result, folder in zip(results, folders, strict=True):
         if not result.error:
             with _failing_alone(result, say):
-                result.slice_px, result.ms_per_slice = _time_per_slice(BundleFolder(folder), _channels(bundle)[0])
+                result.slice_px, result.ms_per_slice = _time_per_slice(BundleFolder(folder))
     say("\n" + write_results(results, output, split))
     return results
 
@@ -77,12 +78,16 @@ def _failing_alone(result: Result, say: Callable[[str], None]) -> Iterator[None]
         say(f"  {result.name} failed: {result.error}")
 
 
+def _is_scored(folder: Path, split: str) -> bool:
+    """Not by earlier rules, whose figures cannot stand beside a new row's."""
+    summary = folder / "eval" / f"{split}_summary.json"
+    return (folder / "finished").exists() and read_json(summary)["model"] == BundleFolder(folder).identity()
+
+
 def _train_and_evaluate(bundle: BundleFolder, run: Run, folder: Path, split: str, shared: dict[str, Any]) -> None:
     log, name = folder / "log.txt", folder.name
     run_logged(log, bundle.root, ["train"], **deepcopy(run.overrides) | shared, output_dir=folder, run_name=name)
-    saver = {"_target_": f"{CandidateSaver.__module__}.CandidateSaver", "output_dir": "@output_dir", "split": "@split"}
-    handlers = {"validate#handlers": [*BundleFolder(folder).config("evaluate")["validate#handlers"], saver]}
-    scoring = {"split": split, "output_dir": folder / "eval", "run_name": f"{name} on {split}", **handlers}
+    scoring = {"split": split, "output_dir": folder / "eval", "run_name": f"{name} on {split}"}
     run_logged(log, folder, ["train", "evaluate"], **shared, **scoring)
     (folder / "finished").touch()
 
@@ -92,24 +97,20 @@ def count_parameters(bundle: BundleFolder, run: Run) -> int:
     parser = ConfigParser(bundle.config("train"))
     parser.update(deepcopy(run.overrides))
     network = parser.get_parsed_content("network_def").eval()
-    inputs, outputs = _channels(bundle)
+    settings, shipped = parser.get_parsed_content("settings"), bundle.config("inference")["network_def"]
+    sample, answer = ([size or PROBE_PX for size in shape] for shape in kind_with(settings).shapes(settings))
     with torch.no_grad():
-        shape = tuple(network(torch.zeros(2, inputs, PROBE_PX, PROBE_PX)).shape)
-    if shape != (wanted := (2, outputs, PROBE_PX, PROBE_PX)):
+        shape = tuple(network(torch.zeros(2, *sample)).shape)
+    if shape != (wanted := (2, shipped["out_channels"], *answer)):
         raise InputError(f"The network must return logits shaped {wanted} for two images, but gave {shape}.")
     return sum(parameter.numel() for parameter in network.parameters())
 
 
-def _channels(bundle: BundleFolder) -> tuple[int, int]:
-    network = bundle.config("inference")["network_def"]
-    return network["in_channels"], network["out_channels"]
-
-
-def _time_per_slice(trained: BundleFolder, channels: int) -> tuple[int, float]:
+def _time_per_slice(trained: BundleFolder) -> tuple[int, float]:
     """The slice's side, and the exported network's best time for one in milliseconds."""
     model = load_model(trained.root, trained.kind)
-    side = model.settings.get("view_px", FINDER_SLICE_PX)
-    images = np.random.default_rng(0).random((4, channels, side, side), np.float32)
+    shape = [size or FINDER_SLICE_PX for size in kind_with(model.settings).shapes(model.settings)[0]]
+    side, images = shape[-1], np.random.default_rng(0).random((4, *shape), np.float32)
     return side, 1000 * min(timeit.repeat(lambda: model.predict(images), number=1, repeat=TIMINGS)) / len(images)
 
 

@@ -1,6 +1,5 @@
 """A comparison's results as a CSV table, a Markdown table and a plot."""
 
-import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from monai_lung.files import written_whole
+from monai_lung.reports.markdown import escaped
 from monai_lung.reports.table import write_table
-from monai_lung.workflows.compare.scores import Score, with_interval
+from monai_lung.scoring.bootstrap import Score, with_interval
 
 # The figures in the Markdown table, where the evaluation has them. The CSV table has all.
 SHOWN = {"dice": "3D Dice", "pooled_dice": "Pooled Dice", "hd95_mm": "HD95 (mm)"} | {
@@ -71,7 +71,7 @@ def _csv_row(result: Result) -> dict[str, Any]:
 
 def _markdown(results: list[Result], split: str) -> str:
     columns = {
-        "Row": [_escaped(result.name) for result in results],
+        "Row": [escaped(result.name) for result in results],
         "Seed": [str(result.seed) for result in results],
         "Parameters": ["failed" if result.error else f"{result.parameters:,}" for result in results],
         "ms per slice": ["" if result.error else f"{result.ms_per_slice:.2f}" for result in results],
@@ -87,17 +87,13 @@ def _markdown(results: list[Result], split: str) -> str:
     lines = [f"| {' | '.join(cells)} |" for cells in table]
     lines += [
         "",
-        f'Scored on "{_escaped(split)}". The 95% intervals resample patients, in pairs for the differences. They leave '
+        f'Scored on "{escaped(split)}". The 95% intervals resample patients, in pairs for the differences. They leave '
         "out the noise of training, which a row's seeds show.",
     ]
     for result in results:
         if result.error:
-            lines += ["", f"Failed: {_escaped(result.name)}, seed {result.seed}. {_escaped(result.error)}"]
+            lines += ["", f"Failed: {escaped(result.name)}, seed {result.seed}. {escaped(result.error)}"]
     return "\n".join(lines) + "\n"
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
 
 
 def _plot(results: list[Result]) -> Figure:

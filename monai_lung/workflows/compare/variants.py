@@ -10,9 +10,10 @@ from typing import Any
 from monai_lung.bundle_folder import BundleFolder, read_json
 from monai_lung.engines.config import PATH_IDS
 from monai_lung.errors import InputError
-from monai_lung.workflows.models import FINDER, OUTLINER, shipped_bundle
+from monai_lung.model_kinds import KINDS
+from monai_lung.workflows.models import shipped_bundle
 
-SHIPPED = {"outliner": OUTLINER, "finder": FINDER}
+SHIPPED = {kind.role: kind.name for kind in KINDS.values()}
 FILE_KEYS = {"format_version": int, "bundle": str, "recipe": dict, "rows": list}
 ROW_KEYS = {"name": str, "network": dict, "size_multiple": int, "overrides": dict, "paper": dict, "seeds": list}
 JSON_TYPES = {int: "a whole number", str: "text", dict: "an object, {...}", list: "a list, [...]"}
@@ -45,7 +46,7 @@ def read_variants(path: Path, paper: bool = False) -> tuple[BundleFolder, list[R
     name = content["bundle"]
     bundle = BundleFolder(shipped_bundle(SHIPPED[name]) if name in SHIPPED else path.parent / name)
     if not bundle.configs.is_dir():
-        raise InputError(f'{path}: "bundle" must be "outliner", "finder" or a bundle\'s folder, not {name!r}.')
+        raise InputError(f'{path}: "bundle" must be one of {", ".join(SHIPPED)}, or a bundle\'s folder, not {name!r}.')
     _check_overrides(content.get("recipe", {}), (), f'{path}, "recipe"')
     recipe = bundle.config("paper") if paper else content.get("recipe", {})
 

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from monai_lung.bundle_folder import BundleFolder, model_identity, read_json, write_json
+from monai_lung.bundle_folder import BundleFolder, read_json, write_json
 from monai_lung.data.datalist import Datalist, Item
-from monai_lung.data.splits import patient_hash, pseudonym
 from monai_lung.engines.weights import load_tensors
 from monai_lung.errors import InputError
-from monai_lung.files import sha256_of
+from monai_lung.model_kinds import OUTLINER
+from monai_lung.scoring.comparison import read_nodule_rows
+from monai_lung.scoring.records import seen_patients
 from monai_lung.workflows.compare.jobs import claim_folder, run_logged, shared_tracking
-from monai_lung.workflows.compare.scores import read_nodule_rows
 from monai_lung.workflows.finetune.folds import Splits, deal_patients
 from monai_lung.workflows.finetune.report import describe, paired_figures, write_nodule_table
-from monai_lung.workflows.models import OUTLINER, load_model, shipped_bundle
+from monai_lung.workflows.models import load_model, shipped_bundle
 
 FEWEST_PATIENTS = 5
 VALIDATIONS = 6
@@ -39,11 +39,10 @@ def finetune(
     if folds < 2 or steps < 1 or seed < 0 or not 0 < learning_rate < math.inf:
         raise InputError("--folds must be at least 2, --steps at least 1, --seed at least 0, --learning-rate above 0.")
     start = BundleFolder(bundle or shipped_bundle(OUTLINER))
-    load_model(start.root, OUTLINER)  # refuses a finder, and a bundle without weights
+    load_model(start.root, OUTLINER)  # refuses another kind of model, and a bundle without weights
     say(f"Checking {dataset}")
     items, fingerprint = _items_by_patient(dataset)
-    record = start.read_record()
-    seen, chose = (_recorded(items, record.get(key, [])) for key in ("trained_on", "chosen_on"))
+    seen, chose = seen_patients(start, items)
     unseen = sorted(items.keys() - seen)
     if len(unseen) < FEWEST_PATIENTS:
         raise InputError(
@@ -51,7 +50,7 @@ def finetune(
             f'on. The "training" and "validation" splits of {dataset} have {len(unseen)}'
             + (f", besides {len(seen)} whom they were trained on." if seen else ".")
         )
-    weights = model_identity(sha256_of(start.weights), start.config("inference"))
+    weights = start.identity()
     settings = {"folds": folds, "steps": steps, "learning_rate": learning_rate, "seed": seed}
     claim_folder(output / "finetune.json", {"data": fingerprint, "starting_weights": weights, **settings})
 
@@ -80,7 +79,7 @@ def finetune(
         "figures": paired_figures(untuned, tuned),
         "best_step_of_folds": best_steps,
         "best_step_of_final": final_best_step,
-        "patients_trained_on": len(seen) if "trained_on" in record else None,
+        "patients_trained_on": len(seen) if "trained_on" in start.read_record() else None,
         "patients_chosen_on": len(chose - seen),
     }
     write_nodule_table(output / "nodules.csv", untuned, tuned)
@@ -99,11 +98,6 @@ def _items_by_patient(dataset: Path) -> tuple[dict[str, list[Item]], str]:
         for item in datalist.with_nodules(split):
             items[item["patient"]].append(item)
     return items, datalist.fingerprint
-
-
-def _recorded(items: dict[str, list[Item]], hashes: list[str]) -> set[str]:
-    known = set(hashes)
-    return {patient for patient in items if known & {patient_hash(patient), patient_hash(pseudonym(patient))}}
 
 
 def _roles(splits: Splits) -> str:

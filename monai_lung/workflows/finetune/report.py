@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from monai_lung.reports.table import write_table
-from monai_lung.workflows.compare.scores import NoduleRows, Score, column, mean_of, with_interval
+from monai_lung.scoring.bootstrap import Rows, Score, mean_of, with_interval
+from monai_lung.scoring.outlines import volume_difference_percent
 
 # The wording, and the formats of a value and of a difference.
 FIGURES = {
@@ -15,7 +16,7 @@ FIGURES = {
 FEW_PATIENTS = 20
 
 
-def paired_figures(untuned: NoduleRows, tuned: NoduleRows) -> dict[str, dict[str, Any]]:
+def paired_figures(untuned: Rows, tuned: Rows) -> dict[str, dict[str, Any]]:
     before, after = _scores(untuned), _scores(tuned)
     return {
         name: {
@@ -27,16 +28,14 @@ def paired_figures(untuned: NoduleRows, tuned: NoduleRows) -> dict[str, dict[str
     }
 
 
-def _scores(rows: NoduleRows) -> dict[str, Score]:
-    volume, reference = column(rows, "volume_mm3"), column(rows, "reference_volume_mm3")
-    return {
-        "dice": mean_of(rows, column(rows, "dice")),
-        "volume_bias_percent": mean_of(rows, 200 * (volume - reference) / (volume + reference)),
-        "absolute_volume_error_percent": mean_of(rows, column(rows, "absolute_volume_error_percent")),
-    }
+def _scores(rows: Rows) -> dict[str, Score]:
+    rows = [
+        row | {"volume_bias_percent": bias} for row, bias in zip(rows, volume_difference_percent(rows), strict=True)
+    ]
+    return {name: mean_of(rows, name) for name in FIGURES}
 
 
-def write_nodule_table(path: Path, untuned: NoduleRows, tuned: NoduleRows) -> None:
+def write_nodule_table(path: Path, untuned: Rows, tuned: Rows) -> None:
     rows = [
         {key: before[key] for key in ("patient", "image", "label", "reference_volume_mm3")}
         | {f"untuned_{key}": before[key] for key in ("dice", "volume_mm3")}

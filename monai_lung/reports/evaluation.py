@@ -1,0 +1,116 @@
+"""An evaluation's summary in words: on the terminal, and as a page that works offline."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from monai_lung.files import written_whole
+from monai_lung.reports.galleries import Gallery
+from monai_lung.reports.html import TEMPLATES
+from monai_lung.scoring.bootstrap import FEW_PATIENTS, Figure, with_interval
+from monai_lung.scoring.groups import BREAKDOWNS
+from monai_lung.scoring.outlines import POOR_DICE
+from monai_lung.scoring.repeatability import SLICES_MM
+
+IMAGES = {"scans": "whole scans", "crops": "crops"}
+# By task, the wording and format of each figure that is shown. summary.json has all.
+SHOWN = {
+    "finding": {
+        "sensitivity": ("Nodules found", ".1%"),
+        "false_positives": ("False findings per image", ".2f"),
+        "false_positives_per_100": ("False findings per 100 images", ".1f"),
+        "unproven_findings": ("Unproven findings per image", ".2f"),
+        "cpm": ("CPM", ".3f"),
+        "found_dice": ("3D Dice of the found outline", ".3f"),
+        "found_as_one": ("Found as one finding", ".1%"),
+    },
+    "outlining": {
+        "dice": ("3D Dice", ".3f"),
+        "pooled_dice": ("Pooled Dice", ".3f"),
+        "model_to_reader_dice": ("3D Dice with single readers", ".3f"),
+        "reader_to_reader_dice": ("3D Dice between two readers", ".3f"),
+        "empty_share": ("Empty outlines", ".1%"),
+        "absolute_volume_error_percent": ("Absolute volume error, %", ".1f"),
+        "volume_against_consensus/bias_percent": ("Volume bias, %", "+.1f"),
+        "volume_against_consensus/lower_limit_percent": ("Lower limit of agreement, %", "+.1f"),
+        "volume_against_consensus/upper_limit_percent": ("Upper limit of agreement, %", "+.1f"),
+        "volume_interval_coverage": ("Readers' volumes in the 90% interval", ".1%"),
+        "unsure_share": ("Outlines marked unsure", ".1%"),
+        "unsure_share_of_poor": (f"Outlines below {POOR_DICE} Dice marked unsure", ".1%"),
+    },
+    "repeatability": {
+        **{f"limit_percent_at_{mm:g}_mm": (f"Volumes at {mm:g} mm slices repeat within, %", ".1f") for mm in SLICES_MM},
+        "thick_against_thin_percent": ("Change from thin to thick slices, %", "+.1f"),
+    },
+}
+
+
+def describe(summary: Mapping[str, Any]) -> str:
+    lines = []
+    for section in _sections(summary):
+        lines += ["", f"{section['title']}, with 95% intervals over patients:"]
+        lines += [f"  {words:44} {value:26} {sample}" for words, value, sample in section["figures"]]
+    return "\n".join([*lines, *(f"\n{caution}" for caution in _cautions(summary))])
+
+
+def write_page(path: Path, summary: Mapping[str, Any], galleries: Mapping[str, Gallery], froc: bytes | None) -> None:
+    page = TEMPLATES.get_template("evaluation.html").render(
+        summary=summary,
+        images=IMAGES,
+        cautions=list(_cautions(summary)),
+        sections=list(_sections(summary)),
+        galleries=galleries,
+        froc=froc and base64.b64encode(froc).decode(),
+        file_name=lambda image: Path(image).name,
+    )
+    with written_whole(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _cautions(summary: Mapping[str, Any]) -> Iterator[str]:
+    if summary["development"]:
+        yield "These are development figures: the patients may have shaped the weights or rules, which flatters them."
+    for role, model in summary["models"].items():
+        if not model["patients_listed"]:
+            yield f"The {role}'s bundle does not list all its patients. If any of them are here, they flatter it."
+    if summary["patients"] < FEW_PATIENTS:
+        yield f"The patients are too few to rely on: {summary['patients']}."
+    if count := summary["images_not_searched"]:
+        yield f"No lungs were seen in {count} of the images, so their nodules count as missed."
+
+
+def _sections(summary: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """One for each task and kind of image."""
+    for task, shown in SHOWN.items():
+        for kind, images in IMAGES.items():
+            start = f"{task}/{kind}/"
+            own = {
+                key.removeprefix(start): figure for key, figure in summary["figures"].items() if key.startswith(start)
+            }
+            figures = [
+                (words, with_interval(own[key], spec), _sample(own[key]))
+                for key, (words, spec) in shown.items()
+                if key in own
+            ]
+            if figures:
+                yield {"title": f"{task.capitalize()} in {images}", "figures": figures, **_by_group(own, shown)}
+
+
+def _by_group(figures: Mapping[str, Figure], shown: Mapping[str, tuple[str, str]]) -> dict[str, Any]:
+    keys = [key for key in shown if any(name.startswith(f"{key}_by_") for name in figures)][:2]
+    rows = []
+    for breakdown, (_, groups) in BREAKDOWNS.items():
+        for group in groups:
+            cells = [figures.get(f"{key}_by_{breakdown}/{group}") for key in keys]
+            if cells and cells[0]:
+                values = [
+                    with_interval(each, shown[key][1]) if each else "–" for key, each in zip(keys, cells, strict=True)
+                ]
+                rows.append((breakdown.replace("_", " ").capitalize(), group, cells[0]["count"], values))
+    return {"columns": [shown[key][0] for key in keys], "groups": rows}
+
+
+def _sample(figure: Figure) -> str:
+    sample = f"{figure['count']} {figure.get('unit', 'nodules')}".removesuffix("s" if figure["count"] == 1 else "")
+    return f"{figure['total']} {'in' if 'unit' in figure else 'of'} {sample}" if "total" in figure else sample

@@ -1,0 +1,137 @@
+"""Choosing the settings that belong to a set of weights, on validation patients whom they were not trained on."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from monai_lung.ct.scan import Scan
+from monai_lung.nodules.find import AERATED_HU, FindSettings, candidate_rows, find_candidates, lungs_to_search
+from monai_lung.nodules.measure.volume_interval import fit_ratios
+from monai_lung.nodules.model import Predict
+from monai_lung.nodules.outline import OutlineSettings, outline_points
+from monai_lung.scoring.bootstrap import estimate
+from monai_lung.scoring.cases import SCANS, Case, reader_volumes_mm3
+from monai_lung.scoring.overlap import dice
+from monai_lung.scoring.remembering import remembering
+from monai_lung.scoring.targets import FALSE, Targets, axial_width_mm
+
+logger = logging.getLogger(__name__)
+
+FEWEST_READ_NODULES = 20  # with fewer, the ends of a 90% interval are beyond the sample
+LEAST_DICE_GAIN = 0.002
+SCAN_LUNG_MM3 = 4.5e6
+FINDER_THRESHOLDS = (0.25, 0.999)  # scoring looks at no fainter candidate than the first
+
+# From a scan and a threshold to the findings, as `Targets` takes them. Any stages may lie behind it.
+Search = Callable[[Scan, float], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One nodule, outlined at each threshold."""
+
+    patient: str
+    readers_mm3: list[float]
+    dice: list[float]
+    volume_mm3: list[float]
+
+
+def calibrate_outliner(
+    cases: Iterable[tuple[Case, np.ndarray]], predict: Predict, settings: OutlineSettings, thresholds: Sequence[float]
+) -> dict[str, Any]:
+    """The settings "threshold" and "volume_interval", from cases with their points. The current one is first."""
+    tried = [replace(settings, threshold=threshold) for threshold in thresholds]
+    trials = [trial for case, points_mm in cases for trial in _trials(case, points_mm, remembering(predict), tried)]
+    chosen = choose_threshold(trials, thresholds)
+    return {"threshold": thresholds[chosen], "volume_interval": _interval(trials, chosen)}
+
+
+def _trials(case: Case, points_mm: np.ndarray, predict: Predict, tried: Sequence[OutlineSettings]) -> Iterator[Trial]:
+    grid = case.scan.grid
+    label_maps = [outline_points(case.scan, points_mm.tolist(), predict, settings).labels for settings in tried]
+    for place, (reference, outlines) in enumerate(zip(case.references, case.reader_outlines(), strict=True), 1):
+        masks, truth = [labels == place for labels in label_maps], reference.on(grid.shape)
+        yield Trial(
+            case.item["patient"],
+            reader_volumes_mm3(outlines, grid),
+            [dice(mask, truth) for mask in masks],
+            [np.count_nonzero(mask) * grid.voxel_mm3 for mask in masks],
+        )
+
+
+def choose_threshold(trials: Sequence[Trial], thresholds: Sequence[float]) -> int:
+    """The place of the best threshold, or 0 unless its gain over the first is beyond chance and worth having."""
+    scores = np.array([trial.dice for trial in trials])
+    means = scores.mean(axis=0)
+    best = int(means.argmax())
+    gains = scores[:, best] - scores[:, 0]
+    gain = estimate([trial.patient for trial in trials], lambda counts: counts @ gains / counts.sum(axis=1))
+    chosen = best if gain["value"] >= LEAST_DICE_GAIN and gain["interval"][0] > 0 else 0
+    tried = ", ".join(f"{mean:.4f} at {threshold:g}" for threshold, mean in sorted(zip(thresholds, means, strict=True)))
+    logger.info(f"Mean Dice: {tried}. The threshold {'moves to' if chosen else 'stays at'} {thresholds[chosen]:g}.")
+    return chosen
+
+
+def _interval(trials: Sequence[Trial], chosen: int) -> list[float] | None:
+    read = [trial for trial in trials if trial.readers_mm3 and trial.volume_mm3[chosen]]
+    if len(read) < FEWEST_READ_NODULES:
+        logger.info(
+            f'Volumes get no interval: that needs {FEWEST_READ_NODULES} outlined validation nodules with "reader_bits",'
+            f" and there are {len(read)}."
+        )
+        return None
+    pairs = [(trial.volume_mm3[chosen], reader_mm3) for trial in read for reader_mm3 in trial.readers_mm3]
+    low, high = fit_ratios(*np.transpose(pairs))
+    logger.info(
+        f"At 10 mm, a volume's 90% interval is {low:.2f} to {high:.2f} times the volume, "
+        f"from {len(pairs)} single outlines of {len(read)} nodules."
+    )
+    return [low, high]
+
+
+def calibrate_search(
+    images: Iterable[tuple[Scan, Targets]], search: Search, threshold: float, false_positives_per_scan: float
+) -> dict[str, Any]:
+    """The lowest "threshold" that keeps to the limit in fully labelled images, or nothing if they are too few.
+
+    Crops count by the lung they hold. False positives differ tenfold between patients, and crops bring many patients.
+    """
+    scans, false = 0.0, np.empty(0)
+    for scan, targets in images:
+        lung_mm3 = SCAN_LUNG_MM3 if targets.kind == SCANS else (scan.hu < AERATED_HU[1]).sum() * scan.grid.voxel_mm3
+        findings = search(scan, FINDER_THRESHOLDS[0])
+        scans += lung_mm3 / SCAN_LUNG_MM3
+        false = np.append(false, findings[targets.verdicts(findings) == FALSE, 3])
+    if scans < 1:
+        logger.info(
+            f"The threshold stays at {threshold:g}: choosing it needs a scan's worth of validation "
+            "images in which all nodules are labelled, and which the weights were not trained on."
+        )
+        return {}
+    threshold = lowest_threshold(false, false_positives_per_scan * scans)
+    logger.info(
+        f"The threshold is now {threshold:g}, which gives {(false >= threshold).sum()} false positives in "
+        f"{scans:.1f} scans' worth of validation images; the limit is {false_positives_per_scan:g} per scan."
+    )
+    return {"threshold": threshold}
+
+
+def finder_alone(predict: Predict, settings: FindSettings) -> Search:
+    """Its candidates are not outlined, so their widths are rough."""
+
+    def search(scan: Scan, threshold: float) -> np.ndarray:
+        candidates = find_candidates(scan, lungs_to_search(scan), predict, replace(settings, threshold=threshold))
+        widths_mm = [0 if each.mask is None else axial_width_mm(each.mask, scan.grid.spacing_mm) for each in candidates]
+        return np.column_stack([candidate_rows(candidates), widths_mm])
+
+    return search
+
+
+def lowest_threshold(probabilities: np.ndarray, allowed: float) -> float:
+    """The lowest, in thousandths, that at most `allowed` of the probabilities reach."""
+    too_many = np.sort(probabilities)[::-1][math.floor(allowed + 1e-9) :]
+    return float(np.clip((math.floor(too_many.max(initial=0) * 1000) + 1) / 1000, *FINDER_THRESHOLDS))

@@ -1,0 +1,140 @@
+"""Running the pipeline on labelled images, one at a time, and keeping only their scores and a few pictures."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from monai_lung.ct.grid import Box
+from monai_lung.ct.lungs import NoLungsError
+from monai_lung.ct.scan import Scan
+from monai_lung.nodules.nodule import Nodule
+from monai_lung.nodules.pipeline import Pipeline
+from monai_lung.nodules.result import Result
+from monai_lung.reports.galleries import Gallery
+from monai_lung.scoring.bootstrap import Figure, Rows
+from monai_lung.scoring.cases import KINDS, Case
+from monai_lung.scoring.froc import Scored, found_rows, summarise_found
+from monai_lung.scoring.outlines import outline_rows, summarise
+from monai_lung.scoring.overlap import dice
+from monai_lung.scoring.remembering import remembering
+from monai_lung.scoring.repeatability import repeated_volumes, summarise_repeats
+from monai_lung.scoring.targets import FALSE, UNPROVEN, Ball, TargetRules, ball_of, finding_rows
+
+FINDING, OUTLINING, REPEATABILITY = "finding", "outlining", "repeatability"
+MISSED, WORST = "missed", "worst"
+
+
+def curve_threshold(threshold: float) -> float:
+    """Where the FROC curve ends. Every candidate above it is outlined, which is what takes the time."""
+    return min(0.25, threshold / 2)
+
+
+class Scorer:
+    """`add` each case, and then ask for the `figures`."""
+
+    def __init__(self, pipeline: Pipeline, tasks: Collection[str], rules: TargetRules) -> None:
+        self.pipeline, self.tasks, self.rules = pipeline, tasks, rules
+        self.nodules: Rows = []
+        self.findings: Rows = []
+        self.repeated: Rows = []
+        self.searched: list[Scored] = []
+        self.not_searched = 0
+        self.galleries = {name: Gallery() for name in (MISSED, FALSE, UNPROVEN, WORST)}
+
+    def add(self, case: Case) -> None:
+        outlined = {row["label"]: row for row in self._outline(case)} if OUTLINING in self.tasks else {}
+        if REPEATABILITY in self.tasks:
+            for row in repeated_volumes(case, self._volume_at_origin):
+                outlined[row["label"]] = outlined.get(row["label"], {}) | row | {"kind": case.kind}
+                self.repeated.append(outlined[row["label"]])
+        found = self._search(case) if FINDING in self.tasks else []
+        self.nodules += [row | outlined.pop(row["label"], {}) for row in found] + list(outlined.values())
+
+    def figures(self) -> dict[str, Figure]:
+        """By task, kind of image and name, such as "outlining/crops/dice"."""
+        found = summarise_found(self.searched, self.pipeline.threshold) if self.searched else {}
+        figures = {f"{FINDING}/{name}": figure for name, figure in found.items()}
+        for kind in KINDS:
+            if rows := [row for row in self.nodules if row["kind"] == kind and "dice" in row]:
+                figures |= {f"{OUTLINING}/{kind}/{name}": figure for name, figure in summarise(rows).items()}
+            repeats = summarise_repeats([row for row in self.repeated if row["kind"] == kind])
+            figures |= {f"{REPEATABILITY}/{kind}/{name}": figure for name, figure in repeats.items()}
+        return figures
+
+    def _outline(self, case: Case) -> Rows:
+        if not case.references:
+            return []
+        points_mm = case.inner_points_mm()
+        result = self.pipeline(case.scan, points_mm.tolist())
+        assert result.outlines
+        ratios = self.pipeline.models["outliner"].settings.get("volume_interval")
+        rows = list(outline_rows(case, points_mm, result.labels, result.outlines.probability_map(), ratios))
+        for row, nodule, reference in zip(rows, result.nodules, case.references, strict=True):
+            row |= {"kind": case.kind, "status": nodule.status, "unsure": int(bool(nodule.unsure))}
+            ball = replace(ball_of(case, reference), facts=row)
+            self.galleries[WORST].offer(row["dice"], ball, result, [nodule.label], case.masks["label"])
+        return rows
+
+    def _volume_at_origin(self, scan: Scan) -> float:
+        return self.pipeline(scan, [(0.0, 0.0, 0.0)]).nodules[0].volume_mm3 or 0.0
+
+    def _search(self, case: Case) -> Rows:
+        box, threshold, targets = case.searched_box(), self.pipeline.threshold, self.rules.targets_of(case)
+        grid, label = case.scan.grid.crop(box), case.masks["label"][box]
+        result, fainter = self._findings(Scan(np.ascontiguousarray(case.scan.hu[box]), grid, grid, case.scan.info))
+        reported = result.outlined
+        findings = finding_rows([*reported, *fainter])
+        self.searched.append(scored := targets.score(findings))
+
+        for nodule, verdict in zip([*reported, *fainter], targets.verdicts(findings).tolist(), strict=True):
+            row = _finding_row(case, nodule) | {"reported": int(nodule in reported), "verdict": verdict}
+            self.findings.append(row)
+            if row["reported"] and verdict in (FALSE, UNPROVEN):
+                ball = Ball(np.array(nodule.centre_mm), row["long_axis_mm"], row)
+                self.galleries[verdict].offer(-row["probability"], ball, result, [nodule.label], label)
+        for target, row in zip(targets.nodules, scored.nodules, strict=True):
+            row |= _on_target(case, box, target, result.labels, reported)
+        rows, shown = found_rows([scored], threshold), [nodule.label for nodule in reported]
+        for target, row in zip(targets.nodules, rows, strict=True):
+            if not row["found"]:
+                self.galleries[MISSED].offer(-target.diameter_mm, replace(target, facts=row), result, shown, label)
+        return rows
+
+    def _findings(self, scan: Scan) -> tuple[Result, list[Nodule]]:
+        """What `segment` gives, and the fainter nodules that a lower threshold adds, which continue the FROC curve."""
+        models = {
+            role: replace(model, predict=remembering(model.predict)) for role, model in self.pipeline.models.items()
+        }
+        pipeline, threshold = replace(self.pipeline, models=models), self.pipeline.threshold
+        try:
+            result = pipeline(scan)
+        except NoLungsError:
+            self.not_searched += 1
+            return Result.empty(scan), []
+        more = pipeline.at_threshold(curve_threshold(threshold))(scan).outlined
+        return result, [nodule for nodule in more if (nodule.probability or 0) < threshold]
+
+
+def _finding_row(case: Case, nodule: Nodule) -> dict[str, Any]:
+    return {
+        "patient": case.item["patient"],
+        "image": case.item["image"],
+        "kind": case.kind,
+        **dict(zip(("coordX", "coordY", "coordZ"), nodule.centre_mm, strict=True)),
+        **{key: getattr(nodule, key) for key in ("probability", "long_axis_mm", "volume_mm3", "unsure")},
+    }
+
+
+def _on_target(case: Case, box: Box, target: Ball, labels: np.ndarray, nodules: list[Nodule]) -> dict[str, float]:
+    """The number of findings that hit a nodule or lie mostly in its label, and the most probable hit's Dice."""
+    hits = [nodule for nodule in nodules if target.holds(np.array([nodule.centre_mm]))[0]]
+    reference = next((each for each in case.references if each.label == target.facts["label"]), None)
+    if reference is None:
+        return {"findings": len(hits)}
+    truth = reference.on(case.scan.grid.shape)[box]
+    inside = [each for each in nodules if truth[each.box][labels[each.box] == each.label].mean() >= 0.5]
+    best = max(hits, key=lambda nodule: nodule.probability or 0, default=None)
+    count = len({nodule.label for nodule in (*hits, *inside)})
+    return {"findings": count} | ({"found_dice": dice(labels == best.label, truth)} if best else {})
