@@ -5,6 +5,7 @@ from pathlib import Path
 from monai_lung.errors import InputError
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.pipeline import Pipeline
+from monai_lung.scoring.records import without_foreign_figures
 from monai_lung.workflows.models import FINDER, OUTLINER, kind_of_device, load_model, shipped_bundle
 
 Bundle = Model | Path | str | None  # None is the shipped one
@@ -25,6 +26,7 @@ def load_pipeline(
     models = {"outliner": _load(bundle, OUTLINER, device)}
     if search:
         models["finder"] = _load(detector, FINDER, device)
+    models = without_foreign_figures(models)
     return Pipeline(models) if threshold is None else Pipeline(models).at_threshold(threshold)
 
 

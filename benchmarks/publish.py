@@ -1,0 +1,132 @@
+"""Write the figures in benchmarks/figures/ into the docs and the shipped bundles, so that none is typed by hand.
+
+    monai-lung evaluate D --split test --output O
+    cp O/summary.json benchmarks/figures/cubes.json
+    python benchmarks/publish.py
+
+A page marks a figure with a file's name, the figure's name in it, and if need be a format after a semicolon:
+
+    A Dice of <!-- figure cubes outlining/crops/dice; {value:.2f} --><!-- /figure -->.
+
+A format can use value, low, high, count and patients, and total for a figure that counts things. A name that ends in
+`/*`, such as `finding/crops/sensitivity_by_size/*`, gives a table of its groups and belongs on a line of its own. Any
+other mark must not begin a line, where Markdown would take it for a block of HTML.
+
+The headlines of every summary that is not marked as development also go into the bundles' records, under the file's
+name. Reports on scans quote those.
+"""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+from monai_lung.bundle_folder import BundleFolder, read_json
+from monai_lung.errors import InputError
+from monai_lung.model_kinds import KINDS
+from monai_lung.scoring import froc, outlines
+from monai_lung.scoring.cases import CROPS, SCANS
+from monai_lung.scoring.records import quoted, stages_stamp, with_figures
+from monai_lung.workflows.loading import load_pipeline
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = ("*.md", "docs/*.md", "bundles/*/docs/README.md")
+START, END = "<!-- figure ", "<!-- /figure -->"
+MARK = re.compile(rf"({START}(\S+) ([^;\n]+?)(?:; ([^\n]+?))? -->)(?:(?!<!--).)*{END}", re.DOTALL)
+FORMAT = "{value:.3f} ({low:.3f} to {high:.3f})"
+FINDING = {f"finding/{name}": words for name, words in froc.HEADLINES.items()}
+OUTLINING = {
+    f"outlining/{kind}/{name}": f"{words}, in {images}"
+    for kind, images in ((SCANS, "whole scans"), (CROPS, "crops"))
+    for name, words in outlines.HEADLINES.items()
+}
+
+
+def summaries(root: Path) -> dict[str, dict]:
+    return {path.stem: read_json(path) for path in sorted(root.glob("benchmarks/figures/*.json"))}
+
+
+def bundles(root: Path) -> dict[str, BundleFolder]:
+    return {kind.role: BundleFolder(root / "bundles" / kind.name) for kind in KINDS.values()}
+
+
+def outdated(root: Path = ROOT) -> list[str]:
+    """The files that were not measured with the shipped weights, settings and rules."""
+    names, folders = [], bundles(root)
+    for name, summary in summaries(root).items():
+        pipeline = load_pipeline(search=summary["threshold"] is not None)
+        measured = {role: model["identity"] for role, model in summary["models"].items()}
+        is_shipped = measured == {role: folders[role].identity() for role in pipeline.models}
+        if not is_shipped or (summary["threshold"] is not None and summary["threshold"] != pipeline.threshold):
+            names.append(name)
+    return names
+
+
+def filled(text: str, files: dict[str, dict]) -> str:
+    def fill(mark: re.Match) -> str:
+        start, file, name, form = mark.groups()
+        figures, prefix = files.get(file, {}).get("figures", {}), name.removesuffix("*")
+        groups = {key.removeprefix(prefix): figure for key, figure in figures.items() if key.startswith(prefix)}
+        if name in figures:
+            return start + _formatted(figures[name], form) + END
+        if name == prefix or not groups:
+            raise InputError(f"There is no figure {name} in benchmarks/figures/{file}.json.")
+        rows = "".join(f"| {group} | {each['count']} | {_formatted(each, form)} |\n" for group, each in groups.items())
+        words, _, breakdown = prefix.split("/")[-2].replace("_", " ").partition(" by ")
+        return f"{start}\n\n| {breakdown.capitalize()} | Nodules | {words.capitalize()} |\n|---|---|---|\n{rows}\n{END}"
+
+    text, count = MARK.subn(fill, text)
+    if not count == len(re.findall(r"<!--\s*figure", text)) == text.count(END):
+        raise InputError(f"A mark is malformed or not closed. Write {START}FILE NAME; FORMAT -->{END}.")
+    return text
+
+
+def _formatted(figure: dict, form: str | None) -> str:
+    ends = dict(zip(("low", "high"), figure["interval"] or (), strict=False))
+    try:
+        return (form or (FORMAT if ends else "{value:.3f}")).format(**figure, **ends)
+    except (KeyError, IndexError, ValueError) as error:
+        raise InputError(f"The format {form} does not suit the figure {figure}.") from error
+
+
+def headlines(files: dict[str, dict], role: str) -> list[dict]:
+    """The figures that are quoted with a stage's weights. Those of finding hold only beside the same other stages."""
+    figures = []
+    for file, summary in files.items():
+        stamp = stages_stamp({each: model["identity"] for each, model in summary["models"].items()})
+        wording, stages = (OUTLINING, {}) if role == "outliner" else (FINDING, {"stages": stamp})
+        for name, words in wording.items():
+            if name in summary["figures"] and not summary["development"]:
+                figures.append(quoted(f"{words} ({file})", summary["figures"][name]) | stages)
+    return figures
+
+
+def changes(root: Path = ROOT) -> dict[Path, str]:
+    """The new text of each file that does not agree with the figures."""
+    files, changed = summaries(root), {}
+    for path in (path for pattern in PAGES for path in root.glob(pattern)):
+        if (text := filled(old := path.read_text(encoding="utf-8"), files)) != old:
+            changed[path] = text
+    for role, bundle in bundles(root).items():
+        if figures := headlines(files, role):
+            metrics = {figure["name"]: round(figure["value"], 4) for figure in figures}
+            for path, content in (
+                (bundle.record, with_figures(bundle, figures)),
+                (bundle.configs / "metadata.json", bundle.config("metadata") | {"eval_metrics": metrics}),
+            ):
+                if content != read_json(path):
+                    changed[path] = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+    return changed
+
+
+if __name__ == "__main__":
+    try:
+        if names := outdated():
+            raise InputError(
+                f"Evaluate again: {', '.join(names)} had other weights, settings or rules than are shipped."
+            )
+        for path, text in changes().items():
+            path.write_text(text, encoding="utf-8")
+            print(f"Wrote {path.relative_to(ROOT)}")
+    except InputError as error:
+        sys.exit(str(error))
