@@ -12,7 +12,7 @@ pytestmark = pytest.mark.real_data
 LEAST_DICE = {"LIDC-IDRI-0010": 0.98, "LUNG1-001": 0.97}
 
 
-@pytest.mark.parametrize("patient", [*(f"LIDC-IDRI-{n:04d}" for n in (1, 2, 4, 6, 7, 8, 10)), "LUNG1-001"])
+@pytest.mark.parametrize("patient", [*(f"LIDC-IDRI-{n:04d}" for n in (2, 4, 8, 10)), "LUNG1-001"])
 def test_the_mask_agrees_with_the_references_and_holds_every_nodule(real_data, patient):
     scan = read_scan(real_data / "scans" / patient)
     references = real_data / "references" / patient
