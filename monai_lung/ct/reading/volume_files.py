@@ -1,6 +1,7 @@
 """NIfTI, NRRD and MetaImage files."""
 
 import gzip
+import io
 import math
 import re
 import warnings
@@ -168,7 +169,7 @@ def _read_nifti(path: Path) -> tuple[np.ndarray, VolumeHeader]:
     with _open_nifti(path) as image:
         header, stored = nifti_header(image, path), image.dataobj
         values = stored.get_unscaled().T.reshape(header.grid.shape)
-        stored.file_like.read(1)  # gzip verifies its checksum on reaching the end
+        stored.file_like.seek(0, io.SEEK_END)  # gzip verifies its checksum on reaching the end
     if (stored.slope, stored.inter) != (1, 0):
         values = values.astype(np.float32)
         values *= stored.slope
