@@ -17,6 +17,10 @@ _ENCRYPTED = 0x1
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # the others can unpack gigabytes in one read
 
 
+class DamagedInZipError(InputError, OSError):
+    """Also an OSError, like the failure to read any other file."""
+
+
 def is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip" and path.is_file()
 
@@ -47,7 +51,7 @@ def open_file(path: Path) -> Iterator[Any]:
         with opened.open(info) as member:
             yield member
     except (zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is damaged in its zip. Copy or download the zip again.") from error
+        raise DamagedInZipError(f"{path} is damaged in its zip. Copy or download the zip again.") from error
 
 
 def _member(archive: Path, path: Path) -> tuple[zipfile.ZipFile, zipfile.ZipInfo]:

@@ -77,6 +77,8 @@ def test_a_changed_byte_is_noticed(tmp_path):
     (tmp_path / "ct.zip").write_bytes(content)
     with pytest.raises(InputError, match=r"000\.dcm is damaged in its zip"):
         read_scan(tmp_path / "ct.zip")
+    with pytest.raises(OSError, match="damaged in its zip"):
+        sha256_of(tmp_path / "ct.zip" / "000.dcm")
 
 
 @pytest.mark.parametrize(
