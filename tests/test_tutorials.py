@@ -67,5 +67,5 @@ def test_fine_tune(execute):
 
 @pytest.mark.real_data
 def test_segment_a_real_scan(execute, real_data):
-    check = "assert (abs(nodules[['coordX', 'coordY', 'coordZ']] - [56, 86, -115]) < 10).all(axis=1).any()"
-    execute("1_segment_a_scan", check, SCANS=real_data / "scans/LIDC-IDRI-0001")
+    check = "assert (abs(nodules[['coordX', 'coordY', 'coordZ']] - [89, 11, -126]) < 10).all(axis=1).any()"
+    execute("1_segment_a_scan", check, SCANS=real_data / "scans/LIDC-IDRI-0008")

@@ -51,7 +51,7 @@ def test_the_mask_is_on_the_grid_of_a_scan_stored_upside_down(task, tmp_path):
 
 @pytest.mark.real_data
 def test_it_marks_a_real_nodule(task, real_data, tmp_path):
-    scan = read_scan(real_data / "scans/LIDC-IDRI-0001")
+    scan = read_scan(real_data / "scans/LIDC-IDRI-0008")
     write_volume(tmp_path / "chest.nii.gz", scan.to_stored(scan.hu), scan.stored_grid)  # as its DICOMweb store does
-    nodule = read_mask(real_data / "references/LIDC-IDRI-0001/nodules.nii.gz", scan) > 0
+    nodule = read_mask(real_data / "references/LIDC-IDRI-0008/nodules.nii.gz", scan) > 0
     assert labelled_by(task, tmp_path / "chest.nii.gz")[nodule].any()
