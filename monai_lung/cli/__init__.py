@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from monai_lung import __version__
-from monai_lung.cli import bundles, compare, demo, evaluate, finetune, lungs, measure, prepare, segment, share
+from monai_lung.cli import bundles, compare, demo, evaluate, finetune, lungs, measure, prepare, remove, segment, share
 from monai_lung.errors import InputError
 
 INTERRUPTED = 130
@@ -18,7 +18,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (segment, lungs, measure, prepare, evaluate, bundles, finetune, compare, share, demo):
+    for command in (segment, lungs, measure, remove, prepare, evaluate, bundles, finetune, compare, share, demo):
         command.add_command(subparsers)
     return parser
 

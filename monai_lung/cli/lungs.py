@@ -25,6 +25,11 @@ def run(arguments: argparse.Namespace) -> int:
     share = share_of_this_process()
     reporter = Reporter("right lung {right_ml} ml, left lung {left_ml} ml".format_map, share)
     outcomes = mask_lungs(
-        arguments.scans, arguments.output, series=arguments.series, share=share, progress=reporter.progress
+        arguments.scans,
+        arguments.output,
+        series=arguments.series,
+        share=share,
+        progress=reporter.progress,
+        notify=reporter.notes.append,
     )
     return reporter.finish(outcomes, arguments.output / "lungs.csv")

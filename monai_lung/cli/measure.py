@@ -11,7 +11,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
     parser = subparsers.add_parser(
         "measure",
         help="measure and report a mask of your own",
-        description="Rebuild every output of `segment` from a mask that you drew or corrected.",
+        description="Bring a mask that you drew or corrected into the scan's findings, and rebuild every output.",
     )
     parser.add_argument("scan", type=Path, metavar="SCAN", help=SCAN_HELP)
     parser.add_argument(
@@ -25,7 +25,9 @@ def run(arguments: argparse.Namespace) -> int:
     tune_memory()
     from monai_lung.workflows.measure import measure_scan
 
-    outcome = measure_scan(arguments.scan, arguments.mask, arguments.output, series=arguments.series)
     reporter = Reporter(describe_nodules)
+    outcome = measure_scan(
+        arguments.scan, arguments.mask, arguments.output, series=arguments.series, notify=reporter.notes.append
+    )
     reporter.progress(1, 1, outcome)
     return reporter.finish([outcome], arguments.output / "nodules.csv")

@@ -37,6 +37,7 @@ class Reporter:
     def __init__(self, describe: Callable[[dict], str], share: tuple[int, int] = (0, 1)) -> None:
         self.describe = describe
         self.prefix = f"rank {share[0]} of {share[1]}: " if share[1] > 1 else ""
+        self.notes: list[str] = []  # for the summary
 
     def progress(self, done: int, total: int, outcome: "Outcome") -> None:
         if total == 1 and outcome.failed:
@@ -45,16 +46,18 @@ class Reporter:
         what = self.describe(outcome.row) if outcome.row else outcome.status
         message = "" if outcome.failed else outcome.message
         line = f"{counter}{outcome.source.id}: {what}{' (unchanged)' if outcome.unchanged else ''}. {message}"
-        _say(self.prefix + line.rstrip())
+        say(self.prefix + line.rstrip())
 
     def finish(self, outcomes: Sequence["Outcome"], table: Path) -> int:
         """The exit status."""
         failures = [outcome for outcome in outcomes if outcome.failed]
         if len(outcomes) > 1:
             counts = Counter(outcome.status for outcome in outcomes)
-            _say(f"{self.prefix}{len(outcomes)} scans: {', '.join(f'{n} {status}' for status, n in counts.items())}.")
+            say(f"{self.prefix}{len(outcomes)} scans: {', '.join(f'{n} {status}' for status, n in counts.items())}.")
         if len(failures) < len(outcomes):
-            _say(f"{self.prefix}Results: {table}")
+            say(f"{self.prefix}Results: {table}")
+        for note in self.notes:
+            say(self.prefix + note)
         for outcome in failures:
             name = f"{outcome.source.id}: " if len(outcomes) > 1 else ""
             print(f"monai-lung: {name}{outcome.message}", file=sys.stderr)
@@ -66,7 +69,7 @@ def describe_nodules(row: dict) -> str:
     return f"{text} in your mask" if row["outlines"] == "mask" else text
 
 
-def _say(line: str) -> None:
+def say(line: str) -> None:
     # A file's name may hold what the terminal cannot show.
     encoding = sys.stdout.encoding or "utf-8"
     print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -69,5 +69,6 @@ def run(arguments: argparse.Namespace) -> int:
         probability_map=arguments.probability_map,
         share=share,
         progress=reporter.progress,
+        notify=reporter.notes.append,
     )
     return reporter.finish(outcomes, arguments.output / "nodules.csv")

@@ -1,6 +1,7 @@
 """Points files: LUNA16's columns, in LPS millimetres."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from monai_lung.ct.grid import Point
@@ -8,11 +9,19 @@ from monai_lung.ct.reading.names import safe_name, without_extension
 from monai_lung.ct.tables import Row, read_table
 from monai_lung.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 COLUMNS = ("seriesuid", "coordX", "coordY", "coordZ")
+MOST_NAMES_LISTED = 5
 
 
-def points_for(path: Path, scan_ids: Sequence[str]) -> dict[str, list[Point]]:
-    """The points of those scans that have any. A scan may also be named by its file, extension included."""
+def points_for(
+    path: Path, scan_ids: Sequence[str], notify: Callable[[str], None] = logger.warning
+) -> dict[str, list[Point]]:
+    """The points of those scans that have any. A scan may also be named by its file, extension included.
+
+    `notify` is given one line about all the rows that name no scan.
+    """
     rows = read_table(path, COLUMNS)
     # Ids differ by more than letter case, so ignoring it cannot confuse two scans.
     ids = {scan_id.casefold(): scan_id for scan_id in scan_ids}
@@ -28,6 +37,13 @@ def points_for(path: Path, scan_ids: Sequence[str]) -> dict[str, list[Point]]:
         raise InputError(
             f"{path} has no point for any of the scans: {holds}. The seriesuid column must hold a scan's id, "
             f"its SeriesInstanceUID or else its file name, here {', '.join(scan_ids[:3])}."
+        )
+    if unused := [row["seriesuid"] for row in rows if not named[row["seriesuid"]]]:
+        names = list(dict.fromkeys(unused))
+        more = f" and {len(names) - MOST_NAMES_LISTED} more" if len(names) > MOST_NAMES_LISTED else ""
+        notify(
+            f"{len(unused)} of the {len(rows)} rows in {path} were not used, since no such scan was given: "
+            f"{', '.join(map(repr, names[:MOST_NAMES_LISTED]))}{more}."
         )
     return points
 

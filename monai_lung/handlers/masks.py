@@ -10,13 +10,15 @@ from ignite.engine import Engine, Events
 
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
-from monai_lung.files import sha256_of, written_whole
 from monai_lung.reports.table import write_table
+from monai_lung.results.layouts import MASK_FILE
+from monai_lung.results.own_files import OwnFiles
 from monai_lung.transforms.conversion import SCAN_ID, grid_of, to_stored
 
 logger = logging.getLogger(__name__)
 
-MASK_FILE = "nodules.nii.gz"
+# Not that of `monai-lung segment`, whose mask goes with its other files and is not for this handler to replace.
+LEDGER = ".monai-lung-inference.json"
 COLUMNS = ("seriesuid", "coordX", "coordY", "coordZ", "probability", "label")
 
 
@@ -53,14 +55,15 @@ class MaskSaver:
                 )
 
     def _replace(self, path: Path, write: Callable[[Path], None]) -> None:
-        own_hashes = path.with_name(f".{path.name}.sha256")
-        if path.exists() and not (own_hashes.exists() and sha256_of(path) in own_hashes.read_text()):
+        files = OwnFiles(path.parent, LEDGER)
+        if (hashes_of_0_2_0 := path.with_name(f".{path.name}.sha256")).exists():
+            files.claim({path.name: hashes_of_0_2_0.read_text().split()})
+            hashes_of_0_2_0.unlink()
+        if files.is_users(path.name):
             self._kept.append(str(path))
             return
-        with written_whole(path) as temporary:
-            write(temporary)
-            with own_hashes.open("a") as file:
-                print(sha256_of(temporary), file=file)
+        with files.replacing([path.name]) as staging:
+            write(staging / path.name)
         logger.info(f"Wrote {path}")
 
     def _raise_if_any_kept(self) -> None:

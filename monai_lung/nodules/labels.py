@@ -5,8 +5,11 @@ from scipy import ndimage
 
 from monai_lung.ct.boxes import bounding_box, corner_of
 from monai_lung.ct.grid import Box
+from monai_lung.errors import InputError
 
 TOUCHING = np.ones((3, 3, 3), bool)
+# Pieces of one value that lie further apart than this are different nodules.
+MAX_GAP_MM = 20.0
 
 
 def split_nodules(label: np.ndarray) -> list[tuple[int, Box, np.ndarray]]:
@@ -18,6 +21,16 @@ def split_nodules(label: np.ndarray) -> list[tuple[int, Box, np.ndarray]]:
     if len(np.unique(label[label > 0])) == 1:
         label, _ = ndimage.label(label, TOUCHING)
     return [(value, box, label[box] == value) for value, box in enumerate(ndimage.find_objects(label), 1) if box]
+
+
+def refuse_distant_pieces(mask: np.ndarray, spacing_mm: np.ndarray, name: object, advice: str) -> None:
+    """Measured as one, a nodule and a stray voxel would be as wide as the distance between them."""
+    gap_mm = max(
+        (np.diff(np.unique(indices)).max(initial=1) - 1) * step
+        for indices, step in zip(mask.nonzero(), spacing_mm, strict=True)
+    )
+    if gap_mm > MAX_GAP_MM:
+        raise InputError(f"{name} gives one value to regions {gap_mm:.0f} mm apart. {advice}")
 
 
 def inner_point(mask: np.ndarray, spacing_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:

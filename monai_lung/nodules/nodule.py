@@ -1,12 +1,16 @@
 """A nodule on its way: a place to outline, and then a row of measures."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from monai_lung.ct.grid import Box, Point
 
 OK = "ok"
+FOUND, POINT, MASK = "found", "point", "mask"  # origins
+UNDECIDED, ACCEPTED, REJECTED, CORRECTED = "none", "accepted", "rejected", "corrected"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,3 +50,9 @@ class Nodule:
     solid_fraction: float | None = None
     cut_by_edge: bool | None = None  # it reaches the edge of the scan or the view: its sizes are lower bounds
     unsure: bool | None = None  # the outliner's answer was weak. None for a user's own mask
+    reason: str | None = None  # a sentence on why a point gave no outline
+    thick_slices: bool | None = None  # the scan's slices are too thick or far apart for reliable sizes
+    origin: str = FOUND
+    decision: str = UNDECIDED  # the user's
+    # Each `Model.description` behind the outline, by its role. Empty if a user drew it.
+    drawn_by: Mapping[str, dict[str, Any]] = field(default_factory=dict, repr=False, compare=False)

@@ -8,7 +8,9 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
 from monai_lung import __version__
+from monai_lung.nodules.nodule import FOUND, Nodule
 from monai_lung.nodules.result import Result
+from monai_lung.reports.nodule_table import cautions_of
 
 OUTLINE_RGB = (255, 196, 0)
 
@@ -33,20 +35,19 @@ def build_segmentation(result: Result, sources: list[Dataset], planes: np.ndarra
     labels = [nodule.label for nodule in result.outlined]
     segment_numbers = np.zeros(max(labels) + 1, np.min_scalar_type(len(labels)))
     segment_numbers[labels] = np.arange(1, len(labels) + 1)
-    algorithm = _algorithm(result.models)
     segments = [
         hd.seg.SegmentDescription(
             segment_number=number,
-            segment_label=f"Nodule {label}",
+            segment_label=_segment_label(nodule),
             segmented_property_category=codes.SCT.MorphologicallyAbnormalStructure,
             segmented_property_type=codes.SCT.Nodule,
             anatomic_regions=[codes.SCT.Lung],
-            tracking_id=f"Nodule {label}",
+            tracking_id=f"Nodule {nodule.label}",
             tracking_uid=hd.UID(),
             display_color=hd.color.CIELabColor.from_rgb(*OUTLINE_RGB),
-            **algorithm,
+            **_algorithm(nodule),
         )
-        for number, label in enumerate(labels, 1)
+        for number, nodule in enumerate(result.outlined, 1)
     ]
     return hd.seg.Segmentation(
         source_images=sources,
@@ -59,15 +60,21 @@ def build_segmentation(result: Result, sources: list[Dataset], planes: np.ndarra
     )
 
 
-def _algorithm(models: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    if not models:
+def _segment_label(nodule: Nodule) -> str:
+    """Viewers show an SR's measurements without its cautions, but they do show this."""
+    cautions = ", ".join(cautions_of(nodule))
+    return f"Nodule {nodule.label} ({cautions})" if cautions else f"Nodule {nodule.label}"
+
+
+def _algorithm(nodule: Nodule) -> dict[str, Any]:
+    if not nodule.drawn_by:
         return {"algorithm_type": "MANUAL"}
     return {
-        "algorithm_type": "AUTOMATIC" if "finder" in models else "SEMIAUTOMATIC",
+        "algorithm_type": "AUTOMATIC" if nodule.origin == FOUND else "SEMIAUTOMATIC",
         "algorithm_identification": hd.AlgorithmIdentificationSequence(
             name="monai-lung",
             family=codes.DCM.ArtificialIntelligence,
             version=__version__,
-            parameters={f"{role}_sha256": model["weights_sha256"] for role, model in models.items()},
+            parameters={f"{role}_sha256": model["weights_sha256"] for role, model in nodule.drawn_by.items()},
         ),
     }

@@ -8,6 +8,7 @@ from pydicom.uid import generate_uid
 
 from monai_lung import __version__
 from monai_lung.nodules.nodule import Nodule
+from monai_lung.nodules.provenance import THICKEST_MM
 from monai_lung.nodules.result import Result
 from monai_lung.reports.dicom_seg import new_series
 from monai_lung.reports.nodule_table import nodule_row
@@ -27,8 +28,11 @@ MEASURES = {
     "probability": (codes.DCM.Probability, RATIO),
 }
 LATERALITY = {"right": codes.SCT.Right, "left": codes.SCT.Left}
-CUT_BY_EDGE = Code("CUTBYEDGE", OWN_SCHEME, "Cut by the edge of the scan or of the view")
-UNSURE = Code("UNSURE", OWN_SCHEME, "The network is unsure of the outline")
+CAUTION_CODES = {
+    "cut_by_edge": Code("CUTBYEDGE", OWN_SCHEME, "Cut by the edge of the scan or of the view"),
+    "unsure": Code("UNSURE", OWN_SCHEME, "The network is unsure of the outline"),
+    "thick_slices": Code("THICKSLICES", OWN_SCHEME, f"Measured on slices over {THICKEST_MM} mm thick or apart"),
+}
 
 
 def build_measurement_report(result: Result, sources: list[Dataset], segmentation: Dataset) -> Dataset:
@@ -58,7 +62,7 @@ def _measurement_group(
     nodule: Nodule, segment: Dataset, segmentation: Dataset, series_uid: str
 ) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     row = nodule_row(series_uid, nodule)
-    cautions = [name for name, holds in ((CUT_BY_EDGE, nodule.cut_by_edge), (UNSURE, nodule.unsure)) if holds]
+    cautions = [code for column, code in CAUTION_CODES.items() if row[column]]
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(uid=segment.TrackingUID, identifier=segment.TrackingID),
         referenced_segment=hd.sr.ReferencedSegment(

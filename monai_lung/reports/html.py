@@ -1,14 +1,16 @@
 """report.html: one file that works offline, and names no patient."""
 
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from monai_lung import __version__
 from monai_lung.files import written_whole
 from monai_lung.nodules.measure import SOLID_FROM_HU
+from monai_lung.nodules.provenance import scan_notes
 from monai_lung.nodules.result import Result
-from monai_lung.reports.nodule_table import nodule_row
+from monai_lung.reports.nodule_table import cautions_of, nodule_row
 from monai_lung.reports.pictures import VIEWING_WINDOW_HU, nodule_pictures, overview_pictures
 
 TEMPLATES = jinja2.Environment(
@@ -26,12 +28,20 @@ def write_report(path: Path, result: Result) -> None:
         version=__version__,
         info=scan.info,
         grid=scan.grid,
-        models=result.models,
+        searched="finder" in result.models,
+        models=_models_of(result),
+        notes=list(dict.fromkeys([*scan_notes(scan), *result.notes])),
         count=len(result.outlined),
         shows_lungs=result.lungs is not None,
         overview=overview_pictures(result),
         rows=[
-            {**nodule_row(scan.info.id, nodule), "pictures": nodule_pictures(result, nodule)}
+            {
+                **nodule_row(scan.info.id, nodule),
+                "reason": nodule.reason,
+                "cautions": cautions_of(nodule),
+                "by_user": not nodule.drawn_by,
+                "pictures": nodule_pictures(result, nodule),
+            }
             for nodule in result.nodules
         ],
         solid_from_hu=SOLID_FROM_HU,
@@ -39,3 +49,14 @@ def write_report(path: Path, result: Result) -> None:
     )
     with written_whole(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _models_of(result: Result) -> list[dict[str, Any]]:
+    """Each model with its role and the labels that it drew: a finding that a user kept outlives its weights."""
+    uses = [result.models, *(nodule.drawn_by for nodule in result.nodules)]
+    pairs = [pair for models in uses for pair in models.items()]
+    return [
+        {**model, "role": role, "labels": [each.label for each in result.nodules if each.drawn_by.get(role) == model]}
+        for place, (role, model) in enumerate(pairs)
+        if pairs.index((role, model)) == place
+    ]

@@ -26,7 +26,16 @@ NODULE_COLUMNS = (
     "solid_fraction",
     "cut_by_edge",
     "unsure",
+    "thick_slices",
+    "origin",
+    "decision",
 )
+# The columns that warn, each with its short name for a viewer or the report.
+CAUTIONS = {"cut_by_edge": "cut off", "unsure": "unsure", "thick_slices": "thick slices"}
+
+
+def cautions_of(nodule: Nodule) -> list[str]:
+    return [name for column, name in CAUTIONS.items() if getattr(nodule, column)]
 
 
 def nodule_row(scan_id: str, nodule: Nodule) -> dict[str, Any]:

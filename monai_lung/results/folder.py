@@ -1,11 +1,19 @@
-"""An output folder: one subfolder and one JSON record per scan, and tables that are rebuilt from all the records."""
+"""An output folder: for each scan a subfolder, a lock, and a JSON record that is only ever replaced whole.
 
-import hashlib
+What every record holds, whichever job wrote it:
+
+    scan          the scan's row of its table, with its id and path
+    nodules       its rows of the nodule table, if the job has one
+    input_sha256  the content of the input that the result is for
+    files         the hash of each file that shows the result. Absent if there is no result
+    setback       the status and message of a later run that gave none, and whether the input had changed by then
+"""
+
 import json
 import platform
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,146 +21,113 @@ from typing import Any
 from filelock import FileLock
 
 from monai_lung import __version__
-from monai_lung.ct.parallel import map_on_threads
-from monai_lung.ct.reading import ScanSource
 from monai_lung.errors import InputError
-from monai_lung.files import sha256_of
-from monai_lung.reports.nodule_table import NODULE_COLUMNS
-from monai_lung.reports.table import write_table
+from monai_lung.files import sha256_of, written_whole
+from monai_lung.results.layouts import LAYOUTS, OUTDATED, Layout
 from monai_lung.results.own_files import OwnFiles
 
 Record = dict[str, Any]
 OK, FAILED = "ok", "failed"
-OUTDATED = "outdated-"
+FORMAT_VERSION = 2
 LIBRARIES = ("numpy", "scipy", "SimpleITK", "pydicom", "highdicom", "onnxruntime")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The names that one kind of job writes."""
-
-    record: str
-    files: tuple[str, ...]
-    scan_table: str
-    scan_columns: tuple[str, ...]
-    nodule_table: str | None = None
 
 
 class ResultsFolder:
     def __init__(self, root: Path, layout: Layout) -> None:
-        self.root, self.layout = root, layout
-        self.tables = [name for name in (layout.nodule_table, layout.scan_table) if name]
         if root.exists() and not root.is_dir():
             raise InputError(f"{root} is a file. Give a folder for the output.")
-        with self.lock(""):
-            OwnFiles(root).refuse_to_overwrite(self.tables)
+        self.root, self.layout = root, layout
 
-    def lock(self, scan_id: str) -> FileLock:
-        """Held while one scan's folder changes, or, for no id, the tables."""
+    def lock(self, name: str) -> FileLock:
+        """Held while a scan's folder changes. Other locks have names that begin with a dot, as no id does."""
         folder = self.root / ".monai-lung-locks"
         folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / f"{scan_id}.lock")
+        return FileLock(folder / f"{name.casefold()}.lock")
 
     def files_of(self, scan_id: str) -> OwnFiles:
         return OwnFiles(self.root / scan_id)
 
-    def record_of(self, scan_id: str) -> Record | None:
-        if self.layout.record in self.files_of(scan_id).ledger():
-            with suppress(FileNotFoundError, KeyError, ValueError):
-                record = json.loads((self.root / scan_id / self.layout.record).read_bytes())
-                if record["scan"]["seriesuid"] == scan_id:  # else it is a user's copy of the folder
-                    return record
+    def with_each_layout(self) -> list["ResultsFolder"]:
+        return [ResultsFolder(self.root, layout) for layout in LAYOUTS]
+
+    def read(self, name: str) -> Record | None:
+        """The record in a subfolder, whichever scan it names."""
+        with suppress(FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
+            record = json.loads((self.root / name / self.layout.record).read_bytes())
+            if record["format_version"] <= FORMAT_VERSION and record["scan"].keys() >= {"seriesuid", "path"}:
+                return record
         return None
 
+    def record_of(self, scan_id: str) -> Record | None:
+        """None also in a user's copy of a scan's folder, whose record names another."""
+        record = self.read(scan_id)
+        if not record or scan_id not in (record["scan"]["seriesuid"], record.pop("moving_to", None)):
+            return None
+        for row in (record["scan"], *record.get("nodules", ())):
+            row["seriesuid"] = scan_id
+        return record
+
     def records(self) -> Iterator[Record]:
-        return filter(None, (self.record_of(folder.name) for folder in sorted(self.root.iterdir())))
+        names = sorted(path.name for path in self.root.iterdir()) if self.root.exists() else []
+        return filter(None, map(self.record_of, names))
 
-    def is_intact(self, record: Record, input_sha256: str | None) -> bool:
-        """Whether a record is a result for this very input, and every file of it is still as it was."""
-        folder = self.root / record["scan"]["seriesuid"]
-        return (
-            record["scan"]["status"] == OK
-            and record["input_sha256"] == input_sha256
-            and all((folder / name).is_file() and sha256_of(folder / name) == h for name, h in record["files"].items())
-        )
+    def result_of(self, scan_id: str) -> Record | None:
+        """The record, if it holds a result. One that cannot be read may hold a user's work, so it is an error."""
+        record, path = self.record_of(scan_id), self.root / scan_id / self.layout.record
+        if record is None and path.exists():
+            raise InputError(
+                f"{path} is damaged, or was written for another scan, by a later release or by another program. "
+                "It will not be overwritten. Move its folder away, or choose another output folder."
+            )
+        return record if record and "files" in record else None
 
-    def refuse_to_displace(self, source: ScanSource, input_sha256: str | None) -> None:
-        """Two runs can each bring a different scan with the same id, such as a/ct.nii.gz and b/ct.nii.gz."""
-        old = self.record_of(source.id)
-        if old and old["scan"]["status"] == OK and old["input_sha256"] != input_sha256:
-            earlier = old["scan"]["path"]
-            if earlier != str(source.path.resolve()):
-                raise InputError(
-                    source.problem
-                    or f"{source.path} has the same id as {earlier}, whose results are in {self.root / source.id}. "
-                    "Choose another output folder, or delete that one."
-                )
+    def write(self, name: str, record: Record) -> None:
+        with written_whole(self.root / name / self.layout.record) as temporary:
+            temporary.write_text(json.dumps(record, indent=1), encoding="utf-8")
 
-    def store(
-        self, source: ScanSource, input_sha256: str, write: Callable[[Path], Record], keep: Sequence[str] = ()
-    ) -> Record:
-        """Replace a scan's results by what `write` puts in a folder and returns. The files in `keep` stay."""
-        files = self.files_of(source.id)
+    def has_its_files(self, record: Record) -> bool:
+        paths = {self.root / record["scan"]["seriesuid"] / name: digest for name, digest in record["files"].items()}
+        return bool(paths) and all(path.is_file() and sha256_of(path) == digest for path, digest in paths.items())
+
+    @contextmanager
+    def writing_files(self, record: Record, keep: tuple[str, ...] = ()) -> Iterator[Path]:
+        """Yield a folder to write a scan's files in. They replace all but `keep`, and then the record is stored."""
+        files = self.files_of(record["scan"]["seriesuid"])
         names = [name for name in self.layout.files if name not in keep]
-        files.refuse_to_overwrite([*names, self.layout.record])
-        with files.replacing([*names, *(OUTDATED + name for name in self.layout.files), self.layout.record]) as staging:
-            record = write(staging)
+        with files.replacing([*names, *(OUTDATED + name for name in self.layout.files)]) as staging:
+            yield staging
             paths = [staging / name for name in names] + [files.folder / name for name in keep]
             record["files"] = {path.name: sha256_of(path) for path in paths if path.exists()}
-            record = _write_record(staging / self.layout.record, source, {"input_sha256": input_sha256, **record})
-            files.refuse_to_overwrite(record["files"].keys() - keep)
-            files.remove(self.layout.record)  # a kill from here on leaves no record, rather than the wrong one
-        return record
+        self.write(files.folder.name, record)
 
-    def with_path(self, record: Record, source: ScanSource) -> Record:
-        """The record of an unchanged scan, brought up to date if the scan has moved."""
-        path = str(source.path.resolve())
-        if record["scan"]["path"] != path:
-            record["scan"]["path"] = path
-            with self.files_of(source.id).replacing([self.layout.record]) as staging:
-                (staging / self.layout.record).write_text(json.dumps(record, indent=2), encoding="utf-8")
-        return record
-
-    def store_no_result(self, source: ScanSource, status: str, message: str) -> None:
-        """Earlier results are renamed, so that they are neither lost nor taken for this run's."""
-        files, old = self.files_of(source.id), self.record_of(source.id) or {}
-        record = {key: old.get(key) for key in ("input_sha256", "settings")}  # those of the outdated files
-        record["scan"] = {"status": status, "message": message}
-        self.retire(source.id)
-        with (
-            suppress(InputError, FileExistsError, NotADirectoryError),
-            files.replacing([self.layout.record]) as staging,
-        ):
-            _write_record(staging / self.layout.record, source, record)
-
-    def retire(self, scan_id: str) -> None:
-        files = self.files_of(scan_id)
-        files.remove(self.layout.record)
+    def outdate_files(self, scan_id: str) -> None:
+        """Renamed, so that they are neither lost nor taken for current."""
         for name in self.layout.files:
-            files.rename(name, OUTDATED + name)
-        with suppress(OSError):
-            files.folder.rmdir()  # only if empty
+            self.files_of(scan_id).rename(name, OUTDATED + name)
 
-    def write_tables(self) -> None:
-        with self.lock(""), OwnFiles(self.root).replacing(self.tables) as staging:
-            parts = [(record["scan"], record.get("nodules", [])) for record in self.records()]
-            write_table(staging / self.layout.scan_table, self.layout.scan_columns, (scan for scan, _ in parts))
-            if self.layout.nodule_table:
-                rows = (row for _, nodules in parts for row in nodules)
-                write_table(staging / self.layout.nodule_table, NODULE_COLUMNS, rows)
+    def note_setback(self, scan_id: str, status: str, message: str, outdated: bool) -> None:
+        """A result stays in its record. If it is `outdated`, it leaves the tables until its input is back."""
+        if record := self.record_of(scan_id):
+            if outdated:
+                self.outdate_files(scan_id)
+            self.write(scan_id, record | {"setback": {"status": status, "message": message, "outdated": outdated}})
+
+    def forget(self, scan_id: str) -> None:
+        """Drop a record that holds no result."""
+        if (record := self.record_of(scan_id)) and "files" not in record:
+            (self.root / scan_id / self.layout.record).unlink()
+            with suppress(OSError):
+                (self.root / scan_id).rmdir()  # only if empty
 
 
-def sha256_of_input(source: ScanSource) -> str:
-    """Of the content alone: a copied scan is the same scan, and one edited within a second is not."""
-    return hashlib.sha256("".join(sorted(map_on_threads(sha256_of, source.files))).encode()).hexdigest()
+def new_record(**content: object) -> Record:
+    return {"format_version": FORMAT_VERSION, "versions": _versions(), **content}
 
 
-def _write_record(path: Path, source: ScanSource, content: Record) -> Record:
+@cache
+def _versions() -> dict[str, str]:
     versions = {"monai_lung": __version__, "python": platform.python_version()}
     for name in LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    scan = {"seriesuid": source.id, "path": str(source.path.resolve()), "status": OK, "message": "", **content["scan"]}
-    record = {"format_version": 1, "versions": versions, **content, "scan": scan}
-    path.write_text(json.dumps(record, indent=2), encoding="utf-8")
-    return record
+    return versions

@@ -1,30 +1,25 @@
-"""The files that `segment` and `measure` write for one scan."""
+"""A scan's rows and files, derived from its findings."""
 
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
+from monai_lung.ct.lungs.thinned import CoarseLungs
 from monai_lung.ct.parallel import together
 from monai_lung.ct.scan import Scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
-from monai_lung.nodules.result import Result
+from monai_lung.nodules.labels import TOUCHING
+from monai_lung.nodules.nodule import CORRECTED, MASK, POINT, UNDECIDED
+from monai_lung.nodules.result import Outlines, Result
 from monai_lung.reports.html import write_report
-from monai_lung.reports.nodule_table import nodule_row
-from monai_lung.results.folder import Layout, Record
+from monai_lung.results.findings import Findings
+from monai_lung.results.layouts import MASK_FILE, PROBABILITY, REPORT, SEG, SR
 
-MASK, PROBABILITY, REPORT, SEG, SR = "nodules.nii.gz", "probability.nii.gz", "report.html", "seg.dcm", "sr.dcm"
-THICKEST_SEARCHED_MM = 3
 SMALLEST_LEARNT_MM = 3
-NODULE_LAYOUT = Layout(
-    record="record.json",
-    files=(MASK, PROBABILITY, REPORT, SEG, SR),
-    scan_table="scans.csv",
-    scan_columns=("seriesuid", "path", "status", "nodules", "slice_thickness_mm", "kernel", "outlines", "message"),
-    nodule_table="nodules.csv",
-)
 
 
 def import_writers(scan: Scan) -> None:
@@ -34,47 +29,74 @@ def import_writers(scan: Scan) -> None:
         import_module("monai_lung.reports.dicom")
 
 
-def write_outputs(result: Result, folder: Path, probability_map: bool = False) -> Record:
-    """Write the files, and return the scan's rows of the two tables and the models that made them."""
-    scan, message = result.scan, ""
-    together(lambda: write_report(folder / REPORT, result), lambda: _write_volumes(result, folder, probability_map))
-    if scan.info.dicom_files and result.outlined:
+def scan_row(findings: Findings) -> dict[str, object]:
+    """Those cells of the scan table that depend on the findings."""
+    nodules = [each.nodule for each in findings.shown]
+    sources = {
+        "found": findings.search and not findings.corrected_run,
+        "points": any(nodule.origin == POINT for nodule in nodules),
+        "mask": findings.last_mask or any(nodule.origin == MASK or nodule.decision == CORRECTED for nodule in nodules),
+    }
+    return {
+        "nodules": len(findings.outlines),
+        "outlines": "+".join(name for name, used in sources.items() if used),
+        "message": " ".join([*_notes(findings), *_remarks(findings)]),
+    }
+
+
+def result_of(findings: Findings, scan: Scan, lungs: CoarseLungs | None) -> Result:
+    """The findings that are not rejected, as if one run had made them all."""
+    outlines, shown = findings.outlines, findings.shown
+    labels = np.zeros(scan.hu.shape, np.min_scalar_type(max(outlines, default=0)))
+    for label, region in outlines.items():
+        labels[region.box][region.mask] = label
+    models = findings.search["models"] if findings.search else {}
+    result = Result([each.nodule for each in shown], scan, labels, lungs, models, notes=_notes(findings))
+    if any(run and run["probability_map"] for run in (findings.search, *(each.run for each in shown))):
+        probabilities = {each.label: each.probabilities for each in shown if each.probabilities}
+        result.outlines = Outlines(labels.shape, probabilities)
+    return result
+
+
+def write_outputs(result: Result, folder: Path) -> str:
+    """Write the files, and say why if any is missing."""
+    together(lambda: write_report(folder / REPORT, result), lambda: _write_volumes(result, folder))
+    if result.scan.info.dicom_files and result.outlined:
         from monai_lung.reports.dicom import write_seg_and_sr  # highdicom is slow to import
 
         try:
             write_seg_and_sr(folder / SEG, folder / SR, result)
         except InputError as error:
-            message = f"No {SEG} or {SR} was written: {error}."
-    return {
-        "scan": {
-            "nodules": len(result.outlined),
-            "slice_thickness_mm": scan.info.slice_thickness_mm,
-            "kernel": scan.info.kernel,
-            "outlines": "found" if "finder" in result.models else "points" if result.models else "mask",
-            "message": " ".join(filter(None, [*_remarks(result), message])),
-        },
-        "nodules": [nodule_row(scan.info.id, nodule) for nodule in result.nodules],
-    }
+            return f"No {SEG} or {SR} was written: {error}."
+    return ""
 
 
-def _write_volumes(result: Result, folder: Path, probability_map: bool) -> None:
+def _write_volumes(result: Result, folder: Path) -> None:
     scan = result.scan
-    smallest_type = np.min_scalar_type(max((nodule.label for nodule in result.outlined), default=0))
-    write_volume(folder / MASK, scan.to_stored(result.labels.astype(smallest_type)), scan.stored_grid)
-    if probability_map and result.outlines:
+    write_volume(folder / MASK_FILE, scan.to_stored(result.labels), scan.stored_grid)
+    if result.outlines:
         write_volume(folder / PROBABILITY, scan.to_stored(result.outlines.probability_map()), scan.stored_grid)
 
 
-def _remarks(result: Result) -> Iterator[str]:
-    slice_mm = result.scan.grid.spacing_mm[0]
-    if "finder" in result.models and round(slice_mm, 1) > THICKEST_SEARCHED_MM:
-        yield f"The slices are {slice_mm:.1f} mm apart, so the finder may miss small nodules."
-    for nodule in result.nodules:
-        if nodule.diameter_mm is None:
-            yield f"Point {nodule.label}: {nodule.status}."
+def _notes(findings: Findings) -> list[str]:
+    notes = [note for group in findings.notes.values() for note in group]
+    if rejected := [str(each.label) for each in findings if each.is_rejected]:
+        notes.append(f"Rejected findings are left out: {', '.join(rejected)}.")
+    return list(dict.fromkeys(notes))
+
+
+def _remarks(findings: Findings) -> Iterator[str]:
+    for finding in findings.shown:
+        nodule = finding.nodule
+        if finding.outline is None:
+            kind = "Point" if nodule.origin == POINT else "Nodule"
+            yield f"{kind} {nodule.label}: {nodule.status}. {nodule.reason or ''}".rstrip()
         elif nodule.cut_by_edge:
             yield f"Nodule {nodule.label} is cut by the edge of the scan or of the network's view."
-        elif result.models and nodule.diameter_mm < SMALLEST_LEARNT_MM:
+        elif nodule.drawn_by and (nodule.diameter_mm or 0) < SMALLEST_LEARNT_MM:
             yield f"Nodule {nodule.label} is under {SMALLEST_LEARNT_MM} mm, and may be a vessel."
-        if nodule.unsure:
-            yield f"The network is unsure of nodule {nodule.label}'s outline: check it."
+        elif not nodule.drawn_by and (pieces := ndimage.label(finding.outline.mask, TOUCHING)[1]) > 1:
+            yield f"Nodule {nodule.label} is in {pieces} separate pieces, and its widths span them all."
+    undecided = (each.nodule for each in findings.shown if each.nodule.decision == UNDECIDED)
+    if unsure := [str(nodule.label) for nodule in undecided if nodule.unsure]:
+        yield f"Check the outlines that the network is unsure of: {', '.join(unsure)}."

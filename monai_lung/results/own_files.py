@@ -2,22 +2,25 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of, written_whole
 
 LEDGER = ".monai-lung.json"
-STAGING = ".monai-lung-partial"
 
 
 class OwnFiles:
-    """A folder with a ledger of hashes. A file that was edited after we wrote it is the user's from then on."""
+    """Files in a folder, and a ledger of their hashes. One that was edited after we wrote it is the user's.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    Writers that must not replace each other's files keep ledgers of different names. One writer at a time may use one.
+    """
+
+    def __init__(self, folder: Path, ledger: str = LEDGER) -> None:
+        self.folder, self._ledger = folder, folder / ledger
 
     def is_ours(self, name: str) -> bool:
         path, hashes = self.folder / name, self.ledger().get(name)
@@ -31,29 +34,36 @@ class OwnFiles:
             history = (
                 "was edited after monai-lung wrote it" if name in self.ledger() else "was not written by monai-lung"
             )
-            advice = " `monai-lung measure` reports a corrected mask." if name == "nodules.nii.gz" else ""
             raise InputError(
                 f"{self.folder / name} {history}, and will not be overwritten. "
-                f"Move it, or choose another output folder.{advice}"
+                "Move it, or choose another output folder."
             )
+
+    def move_aside(self, name: str, prefix: str = "edited") -> str:
+        """Give a user's file a free name, and return a sentence that says so."""
+        paths = (self.folder / f"{prefix}-{number}-{name}" for number in count(1))
+        path = (self.folder / name).rename(next(path for path in paths if not path.exists()))
+        return f"Your {name} is kept as {path.name}."
 
     @contextmanager
     def replacing(self, names: Sequence[str]) -> Iterator[Path]:
         """Yield an empty folder to write in. Its files then replace `names`, in order; our others among them go."""
-        staging = self.folder / STAGING
+        staging = self._ledger.with_name(f"{self._ledger.stem}-partial")
         shutil.rmtree(staging, ignore_errors=True)  # left by a killed run
         staging.mkdir(parents=True)
         try:
             yield staging
-            new = {name: sha256_of(staging / name) for name in names if (staging / name).exists()}
+            new = {name: [sha256_of(staging / name)] for name in names if (staging / name).exists()}
             self.refuse_to_overwrite(new)
-            self._expect(new)
+            self.claim(new)
             for name in names:
-                if name in new:
-                    (staging / name).replace(self.folder / name)
-                else:
+                path = self.folder / name
+                if name not in new:
                     self.remove(name)
-            self._save(self.ledger() | {name: [digest] for name, digest in new.items()})
+                elif not (path.exists() and sha256_of(path) in new[name]):  # it may be open in another program
+                    path.parent.mkdir(exist_ok=True)
+                    (staging / name).replace(path)
+            self._save(self.ledger() | new)
         finally:
             shutil.rmtree(staging)
 
@@ -64,26 +74,31 @@ class OwnFiles:
 
     def rename(self, name: str, new_name: str) -> None:
         if self.is_ours(name) and not self.is_users(new_name):
-            self._expect({new_name: sha256_of(self.folder / name)})
+            self.claim({new_name: [sha256_of(self.folder / name)]})
             (self.folder / name).replace(self.folder / new_name)
 
     def ledger(self) -> dict[str, list[str]]:
         try:
-            return json.loads((self.folder / LEDGER).read_bytes())["sha256"]
+            return json.loads(self._ledger.read_bytes())["sha256"]
         except (FileNotFoundError, NotADirectoryError, KeyError, ValueError):
             return {}
 
-    def _expect(self, new: dict[str, str]) -> None:
-        """Own both the old and the new content, so that a run killed between them disowns neither."""
+    def claim(self, hashes: Mapping[str, Iterable[str]]) -> None:
+        """Own these contents as well as the old, so that a run killed between the two disowns neither."""
         ledger = self.ledger()
-        self._write(ledger | {name: [*ledger.get(name, []), digest] for name, digest in new.items()})
+        self._write(ledger | {name: sorted({*ledger.get(name, []), *new}) for name, new in hashes.items()})
+
+    def disown(self, name: str) -> None:
+        """Should a user put back what we once wrote there, that is the user's doing too."""
+        if name in (ledger := self.ledger()):
+            self._save({other: hashes for other, hashes in ledger.items() if other != name})
 
     def _save(self, ledger: dict[str, list[str]]) -> None:
         if present := {name: hashes for name, hashes in ledger.items() if (self.folder / name).exists()}:
             self._write(present)
         else:
-            (self.folder / LEDGER).unlink(missing_ok=True)
+            self._ledger.unlink(missing_ok=True)
 
     def _write(self, ledger: dict[str, list[str]]) -> None:
-        with written_whole(self.folder / LEDGER) as temporary:
+        with written_whole(self._ledger) as temporary:
             temporary.write_text(json.dumps({"format_version": 1, "sha256": ledger}, indent=1), encoding="utf-8")

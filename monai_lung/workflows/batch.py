@@ -1,31 +1,28 @@
-"""Running one job over many scans: skipping what is done, going on past a bad scan, and sharing among processes."""
+"""Running one job over many scans: going on past a bad scan, keeping the tables, and sharing among processes."""
 
-import json
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
-from monai_lung import __version__
 from monai_lung.ct.reading import ScanSource, find_scans
 from monai_lung.errors import InputError
-from monai_lung.results.folder import FAILED, OK, Layout, Record, ResultsFolder, sha256_of_input
-from monai_lung.results.own_files import OwnFiles
+from monai_lung.results.folder import FAILED, OK, Record, ResultsFolder
+from monai_lung.results.layouts import LAYOUTS, Layout
+from monai_lung.results.placing import Input, Placer
+from monai_lung.results.tables import Notify, refuse_foreign_tables, write_tables
+
+logger = logging.getLogger(__name__)
+
+# The tables are rebuilt once this share of their scans has changed, which keeps a batch's time linear in its scans.
+REBUILD_SHARE = 0.25
 
 
 class NothingToDo(Exception):
     """A scan that the job passes over. The arguments are its status and the reason."""
-
-
-class Job(Protocol):
-    @property
-    def layout(self) -> Layout: ...
-
-    def settings_for(self, source: ScanSource) -> dict[str, Any]:
-        """All that decides the result besides the scan itself, as JSON values."""
-
-    def write(self, source: ScanSource, folder: Path) -> Record:
-        """Write the scan's files. Return its row of the scan table as "scan", and any "nodules"."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +36,20 @@ class Outcome:
     unchanged: bool = False
 
     @classmethod
-    def of(cls, source: ScanSource, record: Record, unchanged: bool = False) -> "Outcome":
-        return cls(source, OK, record["scan"]["message"], record["scan"], unchanged)
+    def of(cls, source: ScanSource, record: Record, unchanged: bool = False, told: Sequence[str] = ()) -> "Outcome":
+        return cls(source, OK, " ".join([*told, record["scan"]["message"]]).strip(), record["scan"], unchanged)
 
     @property
     def failed(self) -> bool:
         return self.status == FAILED
+
+
+class Job(Protocol):
+    @property
+    def layout(self) -> Layout: ...
+
+    def update(self, results: ResultsFolder, source: ScanSource, given: Input) -> Outcome:
+        """Bring one scan's record and files up to date. Its lock is held, and its folder is `given.id`."""
 
 
 Progress = Callable[[int, int, Outcome], None]  # scans done, scans in all, and the last one's outcome
@@ -52,8 +57,9 @@ Progress = Callable[[int, int, Outcome], None]  # scans done, scans in all, and 
 
 def scans_in(paths: Sequence[Path | str], series: str | None) -> list[ScanSource]:
     """The scans under `paths`, without the masks that an earlier run left among them."""
-    given = [Path(path) for path in paths]
-    sources = [source for source in find_scans(given, series) if source.path in given or not _is_output(source.path)]
+    given = dict.fromkeys(map(Path, paths))
+    found = find_scans(list(given), series)
+    sources = [source for source in found if source.path in given or not _is_output(source.path)]
     if not sources:
         raise InputError(f"{', '.join(map(str, given))} holds results of monai-lung, but no CT scan.")
     return sources
@@ -61,7 +67,8 @@ def scans_in(paths: Sequence[Path | str], series: str | None) -> list[ScanSource
 
 def _is_output(path: Path) -> bool:
     """One of ours, or one that was renamed with a prefix."""
-    return any(path.name == name or path.name.endswith(f"-{name}") for name in OwnFiles(path.parent).ledger())
+    named_so = any(f"-{path.name}".endswith(f"-{name}") for layout in LAYOUTS for name in layout.files)
+    return named_so and any(path.with_name(layout.record).exists() for layout in LAYOUTS)
 
 
 def run_batch(
@@ -70,84 +77,77 @@ def run_batch(
     output: Path,
     share: tuple[int, int] = (0, 1),
     progress: Progress | None = None,
+    notify: Notify = logger.warning,
+    raising: bool = False,
 ) -> list[Outcome]:
-    """Run `job` on this process's `share` of the scans, which is its rank and the number of ranks."""
+    """Run `job` on this process's `share` of the scans, which is its rank and the number of ranks.
+
+    `notify` hears of what concerns no one scan. With `raising`, an error is raised and leaves no trace in the tables.
+    """
     rank, ranks = share
-    results = ResultsFolder(output, job.layout)
-    _retire_superseded(results, sources)
+    results, notify = ResultsFolder(output, job.layout), cache(notify)  # each thing is said once
+    refuse_foreign_tables(results)
+    _forget_mended_failures(results, sources)
+    placer = Placer(results, sources)
     mine, outcomes = sources[rank::ranks], []
-    for source in mine:
-        outcomes.append(_run_scan(job, source, results))
-        if progress:
-            progress(len(outcomes), len(mine), outcomes[-1])
-    if any(outcome.failed for outcome in outcomes):
-        # torchrun kills every rank once one exits with an error, so first see the others' scans to their end.
-        for index in reversed(range(len(sources))):
-            if index % ranks != rank:
-                _run_scan(job, sources[index], results)
-    results.write_tables()
+    changed = in_tables = 0
+    try:
+        for source in mine:
+            outcomes.append(_run_scan(job, source, placer, raising))
+            changed += not outcomes[-1].unchanged
+            if changed > REBUILD_SHARE * in_tables and len(outcomes) < len(mine):
+                changed, in_tables = 0, write_tables(results, notify)
+            if progress:
+                progress(len(outcomes), len(mine), outcomes[-1])
+        if any(outcome.failed for outcome in outcomes):
+            # torchrun kills every rank once one exits with an error, so first see the others' scans to their end.
+            for index in reversed(range(len(sources))):
+                if index % ranks != rank:
+                    _run_scan(job, sources[index], placer, raising)
+    finally:
+        for each in results.with_each_layout():
+            if each.layout == job.layout or (placer.has_moved_any and (output / each.layout.scan_table).exists()):
+                write_tables(each, notify)
     return outcomes
 
 
-def _run_scan(job: Job, source: ScanSource, results: ResultsFolder) -> Outcome:
-    with results.lock(source.id):
-        outcome = _update_scan(job, source, results)
-    if not outcome.unchanged:
-        results.write_tables()  # after every scan, so that a killed run's tables match its folders
-    return outcome
-
-
-def _update_scan(job: Job, source: ScanSource, results: ResultsFolder) -> Outcome:
-    old = results.record_of(source.id)
-    may_retire = False  # not another scan's results, nor those of a mask that the user corrected
+def _run_scan(job: Job, source: ScanSource, placer: Placer, raising: bool) -> Outcome:
+    results, given = placer.results, None
     try:
-        input_sha256 = _readable_input_sha256(source)
-        results.refuse_to_displace(source, input_sha256)
-        intact = old is not None and results.is_intact(old, input_sha256)
-        may_retire = not (intact and old and old.get("corrected_in_place"))
-        if source.problem:
-            raise InputError(source.problem)
-        settings = json.loads(json.dumps({"version": __version__, **job.settings_for(source)}))
-        if old and intact and (old["settings"] == settings or _corrects(old, settings)):
-            return Outcome.of(source, results.with_path(old, source), unchanged=True)
-        record = results.store(source, input_sha256, lambda folder: {"settings": settings} | job.write(source, folder))
-        return Outcome.of(source, record)
+        placed = placer.place(source)
+        with results.lock(placed.id):
+            placer.refuse_to_displace(placed, source.problem)
+            given = placed  # the folder is this scan's, so a failure is recorded there
+            if source.problem:
+                raise InputError(source.problem)
+            return job.update(results, source, given)
     except NothingToDo as reason:
         status, message = reason.args
-    except (InputError, OSError) as error:
-        status, message = FAILED, str(error)
     except Exception as error:
-        status, message = FAILED, f"Unexpected {type(error).__name__} on {source.path}: {error}"
-    if may_retire:
-        results.store_no_result(source, status, message)
-    return Outcome(source, status, message)
+        if raising:
+            raise
+        unexpected = f"Unexpected {type(error).__name__} on {source.path}: "
+        status, message = FAILED, f"{'' if isinstance(error, InputError | OSError) else unexpected}{error}"
+    if given:
+        with suppress(InputError, OSError), results.lock(given.id):  # the outcome says it in any case
+            _note_no_result(results, given, status, message)
+    return Outcome(replace(source, id=given.id) if given else source, status, message)
 
 
-def _corrects(record: Record, settings: dict[str, Any]) -> bool:
-    """Whether the record holds a user's correction of this job's outlines, which no other weights or version outdo."""
-    if "mask_sha256" not in record or not record["settings"] or "points_mm" not in settings:
-        return False
-    return record["settings"].get("points_mm") == settings["points_mm"]
+def _note_no_result(results: ResultsFolder, given: Input, status: str, message: str) -> None:
+    if (record := results.result_of(given.id)) is None:
+        results.write(given.id, given.new_record(results, {"status": status, "message": message}))
+    elif (outdated := given.sha256 not in ("", record["input_sha256"])) or status == FAILED:
+        results.note_setback(given.id, status, message, outdated)
 
 
-def _readable_input_sha256(source: ScanSource) -> str:
-    try:
-        return sha256_of_input(source)
-    except OSError:
-        return ""  # reading the scan will name the cause
-
-
-def _retire_superseded(results: ResultsFolder, sources: Sequence[ScanSource]) -> None:
-    """Drop rows under ids that this run's inputs no longer have: ids change as inputs are mended or names collide."""
+def _forget_mended_failures(results: ResultsFolder, sources: Sequence[ScanSource]) -> None:
+    """Drop rows without a result under ids that the inputs no longer have: ids change as inputs are mended."""
     ids = {source.id for source in sources}
     paths = {source.path.resolve() for source in sources}
-    folders = {folder for path in paths for folder in path.parents}
+    paths |= {folder for path in paths for folder in path.parents}
     for record in results.records():
         scan_id, path = record["scan"]["seriesuid"], Path(record["scan"]["path"])
-        if record["scan"]["status"] == FAILED:
-            superseded = path in paths or path in folders or not path.exists()
-        else:
-            superseded = path in paths and path.is_file() and not record.get("corrected_in_place")
-        if superseded and scan_id not in ids:
+        if "files" not in record and scan_id not in ids and (path in paths or not path.exists()):
             with results.lock(scan_id):
-                results.retire(scan_id)
+                results.forget(scan_id)

@@ -1,19 +1,21 @@
 """Lung masks for many scans."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from monai_lung import __version__
 from monai_lung.ct.lungs import LEFT, RIGHT, segment_lungs
 from monai_lung.ct.parallel import together
 from monai_lung.ct.reading import ScanSource, read_scan
 from monai_lung.ct.writing import write_volume
-from monai_lung.results.folder import Layout, Record
-from monai_lung.workflows.batch import Outcome, Progress, run_batch, scans_in
-
-MASK = "lungs.nii.gz"
+from monai_lung.results.folder import ResultsFolder
+from monai_lung.results.layouts import LUNG_MASK, LUNGS
+from monai_lung.results.placing import Input
+from monai_lung.results.tables import Notify
+from monai_lung.workflows.batch import Outcome, Progress, logger, run_batch, scans_in
 
 
 def mask_lungs(
@@ -23,26 +25,30 @@ def mask_lungs(
     series: str | None = None,
     share: tuple[int, int] = (0, 1),
     progress: Progress | None = None,
+    notify: Notify = logger.warning,
 ) -> list[Outcome]:
     """`monai-lung lungs`."""
-    return run_batch(_LungsJob(), scans_in(paths, series), Path(output), share, progress)
+    return run_batch(_LungsJob(), scans_in(paths, series), Path(output), share, progress, notify)
 
 
 class _LungsJob:
-    layout = Layout(
-        "lungs.json", (MASK,), "lungs.csv", ("seriesuid", "path", "status", "right_ml", "left_ml", "message")
-    )
+    layout = LUNGS
 
-    def settings_for(self, source: ScanSource) -> dict[str, Any]:
-        return {}
-
-    def write(self, source: ScanSource, folder: Path) -> Record:
+    def update(self, results: ResultsFolder, source: ScanSource, given: Input) -> Outcome:
+        source, old = replace(source, id=given.id), results.result_of(given.id)
+        same = old and (old["input_sha256"], old["versions"]["monai_lung"]) == (given.sha256, __version__)
+        if old and same and "setback" not in old and results.has_its_files(old):
+            return Outcome.of(source, old, unchanged=True)
+        results.files_of(given.id).refuse_to_overwrite(LUNGS.files)
         scan = read_scan(source)
         lungs = segment_lungs(scan)
         voxel_ml = scan.grid.voxel_mm3 / 1000
         sides = {"right_ml": RIGHT, "left_ml": LEFT}
-        _, row = together(
-            lambda: write_volume(folder / MASK, scan.to_stored(lungs), scan.stored_grid),
-            lambda: {name: round(int(np.count_nonzero(lungs == side)) * voxel_ml) for name, side in sides.items()},
-        )
-        return {"scan": row}
+        record = given.new_record(results, {"message": " ".join(scan.info.notes)})
+        with results.writing_files(record) as folder:
+            _, row = together(
+                lambda: write_volume(folder / LUNG_MASK, scan.to_stored(lungs), scan.stored_grid),
+                lambda: {name: round(int(np.count_nonzero(lungs == side)) * voxel_ml) for name, side in sides.items()},
+            )
+            record["scan"] |= row
+        return Outcome.of(source, record)

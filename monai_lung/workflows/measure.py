@@ -1,99 +1,64 @@
-"""Measure a user's own mask, and rebuild every output from it."""
+"""Measure a user's own mask, and bring it into a scan's findings."""
 
-from dataclasses import replace
-from itertools import count
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 
-from monai_lung.ct.lungs.thinned import CoarseLungs
-from monai_lung.ct.reading import ScanSource, read_mask, read_scan
+from monai_lung.ct.reading import ScanSource, only_scan, read_mask, read_scan
 from monai_lung.ct.scan import Scan
-from monai_lung.errors import InputError
-from monai_lung.files import sha256_of
-from monai_lung.nodules.labels import split_nodules
-from monai_lung.nodules.measure import measure_nodule
+from monai_lung.nodules.measure.masks import measure_mask
 from monai_lung.nodules.result import Result
-from monai_lung.results.folder import Record, ResultsFolder, sha256_of_input
-from monai_lung.results.outputs import MASK, NODULE_LAYOUT, write_outputs
-from monai_lung.workflows.batch import Outcome, scans_in
-
-MOST_NODULES = 1000
-HIGHEST_LABEL = 65535
-BINARY_VALUES = (1, 255)
+from monai_lung.results.folder import ResultsFolder
+from monai_lung.results.layouts import MASK_FILE, NODULES
+from monai_lung.results.merging import add_mask
+from monai_lung.results.placing import Input
+from monai_lung.results.store import ScanStore
+from monai_lung.results.tables import Notify
+from monai_lung.workflows.batch import Outcome, logger, run_batch, scans_in
 
 
 def measure(scan: Scan, mask: np.ndarray) -> Result:
     """Measure an axial mask. Each value is a nodule and its label, but 0/1 or 0/255 is split into connected parts."""
-    highest = int(mask.max())
-    if mask.shape != scan.hu.shape:
-        raise InputError(f"The mask's shape is {mask.shape}, but the scan's is {scan.hu.shape}.")
-    if highest > HIGHEST_LABEL:
-        raise InputError(f"The mask holds the value {highest}; labels go up to {HIGHEST_LABEL}.")
-    labels = mask.astype(np.uint16)
-    boxes = {value: box for value, box in enumerate(ndimage.find_objects(labels), 1) if box}
-    if len(boxes) == 1 and highest in BINARY_VALUES:
-        marked = labels[boxes[highest]]
-        marked[...] = 0
-        for value, box, part in split_nodules(mask[boxes[highest]])[: MOST_NODULES + 1]:
-            marked[box][part] = value
-        boxes = dict(enumerate(ndimage.find_objects(labels), 1))
-    if len(boxes) > MOST_NODULES:
-        raise InputError(f"The mask holds more than {MOST_NODULES} nodules. Give a mask of nodules, not an image.")
-    lungs = CoarseLungs.of(scan)
-    nodules = [measure_nodule(scan, value, box, labels[box] == value, lungs) for value, box in boxes.items()]
-    return Result(nodules, scan, labels, lungs)
+    return measure_mask(scan, mask)
 
 
-def measure_scan(path: Path | str, mask: Path | str, output: Path | str, *, series: str | None = None) -> Outcome:
+def measure_scan(
+    path: Path | str,
+    mask: Path | str,
+    output: Path | str,
+    *,
+    series: str | None = None,
+    notify: Notify = logger.warning,
+) -> Outcome:
     """`monai-lung measure`. The mask may be the output folder's own, corrected in place; it is never lost."""
-    source, mask_path = _only_scan(Path(path), series), Path(mask)
+    source, mask_path = only_scan(scans_in([path], series), Path(path)), Path(mask)
     scan = read_scan(source)
-    given = read_mask(mask_path, scan)
-    result = measure(scan, given)
-    input_sha256, mask_sha256 = sha256_of_input(source), sha256_of(mask_path)
-
-    results = ResultsFolder(Path(output), NODULE_LAYOUT)
-    source = replace(source, id=_earlier_id(results, source, input_sha256))
-    result = replace(result, scan=replace(scan, info=replace(scan.info, id=source.id)))
-    with results.lock(source.id):
-        results.refuse_to_displace(source, input_sha256)
-        files, old = results.files_of(source.id), results.record_of(source.id) or {}
-        edited = [
-            name for name in NODULE_LAYOUT.files if files.is_users(name) and mask_path.samefile(files.folder / name)
-        ]
-        files.refuse_to_overwrite(name for name in NODULE_LAYOUT.files if name not in edited)
-        keep = edited if edited == [MASK] and np.array_equal(given, result.labels) else []
-        moved = [_move_aside(files.folder / name) for name in edited if name not in keep]
-
-        def write(folder: Path) -> Record:
-            record = write_outputs(result, folder)
-            record["scan"]["message"] = " ".join([*moved, record["scan"]["message"]]).strip()
-            # With the settings of the run that it corrects, a repeat of that run keeps the correction.
-            settings = old.get("settings") if old.get("input_sha256") == input_sha256 else None
-            return {"settings": settings, "mask_sha256": mask_sha256, "corrected_in_place": bool(keep), **record}
-
-        record = results.store(source, input_sha256, write, keep)
-    results.write_tables()
-    return Outcome.of(source, record)
+    result = measure_mask(scan, read_mask(mask_path, scan), str(mask_path))
+    job = _MeasureJob(result, mask_path.resolve(), _identity(mask_path))
+    return run_batch(job, [source], Path(output), notify=notify, raising=True)[0]
 
 
-def _only_scan(path: Path, series: str | None) -> ScanSource:
-    sources = scans_in([path], series)
-    if len(sources) > 1:
-        raise InputError(f"{path} holds {len(sources)} scans, but a mask belongs to one. Give that scan's own path.")
-    return sources[0]
+@dataclass(frozen=True)
+class _MeasureJob:
+    result: Result
+    path: Path
+    identity: tuple[int, int]  # the scan's folder may be renamed, with the mask in it
+    layout = NODULES
+
+    def update(self, results: ResultsFolder, source: ScanSource, given: Input) -> Outcome:
+        source, scan = replace(source, id=given.id), self.result.scan
+        store = ScanStore(results, given, source, replace(scan, info=replace(scan.info, id=given.id)))
+        own_mask = store.files.folder / MASK_FILE
+        is_own = own_mask.exists() and _identity(own_mask) == self.identity
+        store.lungs = self.result.lungs
+        store.begin(own_mask=self.result if is_own else None)
+        if not is_own:
+            store.told += add_mask(store.findings, self.result, str(self.path))
+        changed = store.finish()
+        store.clear_setback()
+        return Outcome.of(source, store.record, not changed, store.told)
 
 
-def _earlier_id(results: ResultsFolder, source: ScanSource, input_sha256: str) -> str:
-    """In a batch the scan may have had a longer id than it has alone."""
-    for record in results.records():
-        if record.get("input_sha256") == input_sha256 and record["scan"]["path"] == str(source.path.resolve()):
-            return record["scan"]["seriesuid"]
-    return source.id
-
-
-def _move_aside(path: Path) -> str:
-    names = (path.with_name(f"corrected-{number}-{path.name}") for number in count(1))
-    return f"Your {path.name} is now {path.rename(next(name for name in names if not name.exists())).name}."
+def _identity(path: Path) -> tuple[int, int]:
+    return path.stat().st_dev, path.stat().st_ino

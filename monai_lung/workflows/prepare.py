@@ -16,8 +16,8 @@ from tqdm import tqdm
 
 from monai_lung.data.labelled import LabelledScan, crops, whole_scan
 from monai_lung.data.splits import SPLITS
-from monai_lung.data.store import DATALIST, RECORDS, Item, Record, fingerprint
 from monai_lung.errors import InputError
+from monai_lung.results.prepared import DATALIST, RECORDS, Item, Record, fingerprint
 from monai_lung.zips import on_disk
 
 # Each worker holds a whole scan, so memory sets the limit before the cores do.

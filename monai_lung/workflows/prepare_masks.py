@@ -13,13 +13,11 @@ from monai_lung.ct.boxes import bounding_box
 from monai_lung.ct.grid import Box
 from monai_lung.data.labelled import MAX_READERS, OutlinedNodule, painted
 from monai_lung.errors import InputError
-from monai_lung.nodules.labels import TOUCHING, split_nodules
+from monai_lung.nodules.labels import TOUCHING, refuse_distant_pieces, split_nodules
 
 # Larger than any mass that one would outline, and smaller than a lung.
 MAX_EXTENT_MM = 160.0
 MIN_WIDTH_MM = 2.0
-# Pieces of one value that lie further apart than this are different nodules.
-MAX_GAP_MM = 20.0
 # More values than this in one connected region are grey levels left by smooth resampling.
 MAX_VALUES_PER_REGION = 8
 _CLASSES_ADVICE = "If its values are classes, give those that mean nodule with --label-values."
@@ -64,12 +62,7 @@ def _outlines(file: Path, mask: np.ndarray, spacing_mm: np.ndarray, label_values
         raise InputError(f"{file} holds {len(parts)} grey levels, not labels. Resample masks by nearest neighbour.")
     outlines = []
     for _, box, part in parts:
-        gap_mm = max(
-            (np.diff(np.unique(indices)).max(initial=1) - 1) * step
-            for indices, step in zip(part.nonzero(), spacing_mm, strict=True)
-        )
-        if gap_mm > MAX_GAP_MM:
-            raise InputError(f"{file} gives one value to regions {gap_mm:.0f} mm apart. {_CLASSES_ADVICE}")
+        refuse_distant_pieces(part, spacing_mm, file, _CLASSES_ADVICE)
         if (extent_mm := (spacing_mm * part.shape).max()) > MAX_EXTENT_MM:
             raise InputError(
                 f"{file} has a region {extent_mm:.0f} mm across, too large for a nodule. {_CLASSES_ADVICE}"

@@ -1,27 +1,37 @@
 """Find, outline and measure the nodules of one scan in memory, or of many into a folder."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from monai_lung import __version__
 from monai_lung.ct.grid import Point
 from monai_lung.ct.parallel import together
 from monai_lung.ct.points import points_for
 from monai_lung.ct.reading import ScanSource, read_scan
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
+from monai_lung.nodules.nodule import FOUND, POINT
 from monai_lung.nodules.pipeline import Pipeline
+from monai_lung.nodules.provenance import with_origin
 from monai_lung.nodules.result import Result
-from monai_lung.results.folder import Record
-from monai_lung.results.outputs import NODULE_LAYOUT, import_writers, write_outputs
-from monai_lung.workflows.batch import NothingToDo, Outcome, Progress, run_batch, scans_in
+from monai_lung.results.findings import Run
+from monai_lung.results.folder import ResultsFolder
+from monai_lung.results.layouts import NODULES
+from monai_lung.results.merging import add_points, add_search, points_to_outline
+from monai_lung.results.outputs import import_writers
+from monai_lung.results.placing import Input
+from monai_lung.results.store import ScanStore
+from monai_lung.results.tables import Notify
+from monai_lung.workflows.batch import NothingToDo, Outcome, Progress, logger, run_batch, scans_in
 from monai_lung.workflows.loading import Bundle, load_pipeline
 
 NO_POINTS = "no points"
+NOT_EXAMINED = "The points file has no row for this scan, so it was not examined."
 
 
 def segment(
@@ -51,7 +61,8 @@ def segment(
     """
     points_mm = None if points is None else _as_points(points)
     pipeline = load_pipeline(bundle, detector, threshold, device, search=points_mm is None)
-    return pipeline(scan if isinstance(scan, Scan) else read_scan(scan, series), points_mm)
+    result = pipeline(scan if isinstance(scan, Scan) else read_scan(scan, series), points_mm)
+    return with_origin(result, FOUND if points_mm is None else POINT)
 
 
 def segment_scans(
@@ -67,44 +78,62 @@ def segment_scans(
     probability_map: bool = False,
     share: tuple[int, int] = (0, 1),
     progress: Progress | None = None,
+    notify: Notify = logger.warning,
 ) -> list[Outcome]:
     """`monai-lung segment`. `points` is a points file, or coordinates if there is only one scan."""
     sources = scans_in(paths, series)
-    points_by_scan = None if points is None else _points_by_scan(points, sources)
+    points_by_scan = None if points is None else _points_by_scan(points, sources, notify)
     pipeline = load_pipeline(bundle, detector, threshold, device, search=points is None)
-    return run_batch(_SegmentJob(pipeline, points_by_scan, probability_map), sources, Path(output), share, progress)
+    models = {role: model.description for role, model in pipeline.models.items()}
+    run = json.loads(json.dumps({"version": __version__, "probability_map": probability_map, "models": models}))
+    return run_batch(_SegmentJob(pipeline, run, points_by_scan), sources, Path(output), share, progress, notify)
 
 
 @dataclass(frozen=True)
 class _SegmentJob:
     pipeline: Pipeline
+    run: Run
     points_by_scan: dict[str, list[Point]] | None
-    probability_map: bool
-    layout = NODULE_LAYOUT
+    layout = NODULES
 
-    def settings_for(self, source: ScanSource) -> dict[str, Any]:
-        points_mm = self._points_of(source)
-        models = {role: model.description for role, model in self.pipeline.models.items()}
-        return {"points_mm": points_mm, "probability_map": self.probability_map, **models}
+    def update(self, results: ResultsFolder, source: ScanSource, given: Input) -> Outcome:
+        points_mm = None if self.points_by_scan is None else self.points_by_scan.get(source.id, [])
+        source = replace(source, id=given.id)
+        store = ScanStore(results, given, source)
+        if points_mm == []:
+            if store.record.get("input_sha256") != given.sha256:
+                raise NothingToDo(NO_POINTS, NOT_EXAMINED)
+            store.begin()
+            store.finish()
+            raise NothingToDo(NO_POINTS, " ".join([NOT_EXAMINED, "Its earlier findings stay.", *store.told]))
+        store.begin(points_mm or ())
+        findings = store.findings
+        if points_mm:
+            if tasks := points_to_outline(findings, points_mm, self.run):
+                add_points(findings, tasks, self._run_on(store, [point for point, _ in tasks]), self.run)
+        elif findings.corrected_run == {"points_mm": None}:
+            store.told.append("It is not searched again, since release 0.2.0 did not record what your mask erased.")
+        elif not findings.search_is_current or findings.search != self.run:
+            add_search(findings, self._run_on(store, None), self.run)
+        changed = store.finish()
+        store.clear_setback()
+        return Outcome.of(source, store.record, not changed, store.told)
 
-    def write(self, source: ScanSource, folder: Path) -> Record:
-        scan, points_mm = read_scan(source), self._points_of(source)
+    def _run_on(self, store: ScanStore, points_mm: list[Point] | None) -> Result:
+        scan = store.scan
         result, _ = together(lambda: self.pipeline(scan, points_mm), lambda: import_writers(scan))
-        return write_outputs(result, folder, self.probability_map)
-
-    def _points_of(self, source: ScanSource) -> list[Point] | None:
-        if self.points_by_scan is None:
-            return None
-        if not self.points_by_scan.get(source.id):
-            raise NothingToDo(NO_POINTS, "The points file has no row for this scan, so it was not examined.")
-        return self.points_by_scan[source.id]
+        store.lungs = result.lungs
+        return result
 
 
-def _points_by_scan(points: ArrayLike | Path | str, sources: Sequence[ScanSource]) -> dict[str, list[Point]]:
+def _points_by_scan(
+    points: ArrayLike | Path | str, sources: Sequence[ScanSource], notify: Notify
+) -> dict[str, list[Point]]:
     if isinstance(points, Path | str):
         # If no scan can be read, that is the cause to name, not that the file matches none.
         readable = any(not source.problem for source in sources)
-        return points_for(Path(points), [source.id for source in sources]) if readable else {}
+        return points_for(Path(points), [source.id for source in sources], notify) if readable else {}
+    sources = [source for source in sources if not source.unread] or sources[:1]  # an archive beside it is no rival
     if len(sources) > 1:
         raise InputError(
             f"A point belongs to one scan, but {len(sources)} were given. "

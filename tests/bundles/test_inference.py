@@ -11,6 +11,7 @@ from monai_lung.ct.reading import find_scans
 from monai_lung.ct.scan import Scan
 from monai_lung.data.phantom import write_dicom
 from monai_lung.errors import InputError
+from monai_lung.files import sha256_of
 from tests.bundle_runs import GRID, ball, run, write_item
 
 WIDE = Grid.axial((9, 30, 220), (2.0, 0.9, 0.8), (5, -7, 30)).crop(np.s_[::-1, ::-1, :])
@@ -75,6 +76,15 @@ def test_a_rerun_replaces_its_own_mask_but_not_a_corrected_one(trained, tmp_path
     with pytest.raises(InputError, match="are kept"):
         infer(trained, tmp_path)
     assert mask.read_bytes() == corrected.read_bytes()
+
+
+def test_a_mask_that_0_2_0_wrote_is_still_its_own(trained, tmp_path):
+    write_item(tmp_path, "crop", ball((4, 12, 15), 5))
+    (tmp_path / "out/crop").mkdir(parents=True)
+    mask = shutil.copyfile(tmp_path / "image/crop.nii.gz", tmp_path / "out/crop/nodules.nii.gz")
+    mask.with_name(".nodules.nii.gz.sha256").write_text(f"{'0' * 64}\n{sha256_of(mask)}\n")
+    infer(trained, tmp_path)
+    assert voxels(mask).min() == 0
 
 
 def test_the_series_that_inference_advises_can_be_given(trained, tmp_path):

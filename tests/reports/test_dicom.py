@@ -73,7 +73,7 @@ def assert_frames_lie_on_their_sources(folder, result):
         position = frame.PlanePositionSequence[0].ImagePositionPatient
         segment = seg.SegmentSequence[frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber - 1]
         voxels = np.rint(grid.to_index(position + np.argwhere(pixels) @ steps_mm)).astype(int)
-        rebuilt[tuple(voxels.T)] = int(segment.SegmentLabel.removeprefix("Nodule "))
+        rebuilt[tuple(voxels.T)] = int(segment.TrackingID.removeprefix("Nodule "))
         reference = frame.DerivationImageSequence[0].SourceImageSequence[0]
         source = sources[reference.ReferencedSOPInstanceUID]
         if "NumberOfFrames" in source:
@@ -256,6 +256,8 @@ def test_the_sr_refers_to_the_seg_and_says_what_is_cut(tmp_path):
     seg_uid = pydicom.dcmread(tmp_path / "seg.dcm").SOPInstanceUID
     assert [group.referenced_segment.referenced_sop_instance_uid for group in groups] == [seg_uid] * 2
     assert [len(group.get_qualitative_evaluations()) for group in groups] == [1, 0]
+    segments = pydicom.dcmread(tmp_path / "seg.dcm").SegmentSequence
+    assert [segment.SegmentLabel for segment in segments] == ["Nodule 2 (cut off)", "Nodule 300"]
 
 
 def test_a_source_with_no_study_gives_no_files(tmp_path):

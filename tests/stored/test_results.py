@@ -1,10 +1,14 @@
 """A results folder of 0.2.0 opens whole: two scans that the user corrected and measured, and one left as found."""
 
+import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
 
 from monai_lung.cli import main
+from monai_lung.ct.reading import read_mask, read_scan
+from monai_lung.ct.writing import write_volume
+from monai_lung.results import Results
 from tests.stored import unpack, unpack_results_in_place
 from tests.threshold_models import rows_of
 
@@ -43,6 +47,45 @@ def test_corrections_survive_running_the_same_commands_again(study):
     assert all((study / "results" / row["seriesuid"] / "report.html").is_file() for row in scans)
     assert len(pydicom.dcmread(study / "results" / uid / "seg.dcm").SegmentSequence) == 2
     assert (study / "results" / uid / "sr.dcm").is_file()
+
+
+def test_each_finding_opens_with_its_row_and_its_outline_without_the_scan(study):
+    (study / "scans").rename(study / "gone")
+    results, rows = Results("results"), rows_of(study / "results/nodules.csv")
+    assert [len(results.findings(scan_id).outlines) for scan_id in results.scan_ids()] == [2, 2, 2]
+    for row in rows:
+        finding = results.findings(row["seriesuid"])[int(row["label"])]
+        mask = sitk.GetArrayFromImage(sitk.ReadImage(study / "results" / row["seriesuid"] / "nodules.nii.gz"))
+        assert np.array_equal(mask[finding.outline.box] == finding.label, finding.outline.mask)
+        assert finding.outline.size == np.sum(mask == finding.label)
+        assert finding.nodule.origin == ("found" if row["seriesuid"] == "untouched" else "mask")
+
+
+def test_a_decision_leaves_every_other_cell_as_it_was(tmp_path):
+    folder = unpack_results_in_place(tmp_path) / "results"
+    before, edited = rows_of(folder / "nodules.csv"), (folder / "chest/nodules.nii.gz").read_bytes()
+    for scan_id in ("untouched", "chest"):
+        with Results(folder).edit(scan_id) as findings:
+            findings.accept(1)
+    after = rows_of(folder / "nodules.csv")
+    assert all(old.items() <= new.items() for old, new in zip(before, after, strict=True))
+    assert [row["decision"] for row in after] == ["none", "none", "accepted", "none", "accepted", "none"]
+    assert (folder / "chest/nodules.nii.gz").read_bytes() == edited
+    assert "33fc91f2931e" in (folder / "untouched/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("erased", [1, 2])
+def test_a_mask_that_was_edited_but_never_measured_is_taken_in(study, erased):
+    scan, path = read_scan("scans/untouched.nii.gz"), study / "results/untouched/nodules.nii.gz"
+    labels = read_mask(path, scan)
+    write_volume(path, labels * (labels != erased), scan.grid)
+    [kept] = [row for row in rows_of(study / "results/nodules.csv")[4:] if row["label"] != str(erased)]
+    assert main(["measure", "scans/untouched.nii.gz", "--mask", str(path), "--output", "results"]) == 0
+    assert kept.items() <= rows_of(study / "results/nodules.csv")[4].items()
+    assert main(["segment", "scans/untouched.nii.gz", "--output", "results"]) == 0
+    assert [each.nodule.decision == "rejected" for each in Results("results").findings("untouched")] == [
+        label == erased for label in (1, 2)
+    ]
 
 
 def test_measuring_one_scan_again_keeps_the_others_results(study):

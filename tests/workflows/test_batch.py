@@ -3,7 +3,6 @@ import os
 import shutil
 import tracemalloc
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -98,7 +97,8 @@ def test_any_change_is_redone(ct, out, monkeypatch, change):
         before = ct.stat()
         os.utime(save(crop_scan(hu=60), ct), ns=(before.st_atime_ns, before.st_mtime_ns))
     if change == "version":
-        monkeypatch.setattr(batch, "__version__", "99")
+        for module in ("workflows.segment", "results.store"):
+            monkeypatch.setattr(f"monai_lung.{module}.__version__", "99")
     if change == "outputs":
         (out / "a" / "report.html").unlink()
     options = {
@@ -112,12 +112,18 @@ def test_any_change_is_redone(ct, out, monkeypatch, change):
     assert (out / "a" / "report.html").exists()
 
 
-def test_a_failed_rerun_sets_the_old_results_aside(ct, out):
+def test_a_failed_rerun_sets_the_old_results_aside_only_if_the_scan_has_changed(ct, out):
     run(ct, out)
     assert run(ct, out, (500, 0, 0))[0].failed
+    assert statuses(out) == {"a": ("failed", "1")} and len(rows_of(out / "nodules.csv")) == 1
+    whole = ct.read_bytes()
+    ct.write_bytes(whole[:900])
+    assert run(ct, out)[0].failed
     assert visible(out / "a") == {"record.json", "outdated-nodules.nii.gz", "outdated-report.html"}
     assert statuses(out) == {"a": ("failed", "")} and rows_of(out / "nodules.csv") == []
+    ct.write_bytes(whole)
     run(ct, out)
+    assert statuses(out) == {"a": ("ok", "1")}
     assert visible(out / "a") == {"record.json", "nodules.nii.gz", "report.html"}
 
 
@@ -141,14 +147,6 @@ def test_a_users_file_is_never_overwritten(ct, out, name):
     else:
         assert run(ct, out)[0].failed
     assert (out / name).read_text() == "mine"
-
-
-def test_an_edited_table_is_the_users(ct, out):
-    run(ct, out)
-    (out / "nodules.csv").write_text("my notes")
-    with pytest.raises(InputError, match="was edited"):
-        run(ct, out)
-    assert (out / "nodules.csv").read_text() == "my notes"
 
 
 def test_a_second_run_adds_to_the_tables(ct, out):
@@ -183,26 +181,6 @@ def test_results_among_the_scans_are_not_taken_for_scans(ct):
     assert [outcome.status for outcome in run(ct.parent, ct.parent)] == ["ok"]
 
 
-def test_a_run_stopped_at_any_rename_is_mended_by_the_next(tmp_path, ct, monkeypatch):
-    run(ct, tmp_path / "first")
-    rename, renames_left = Path.replace, [0]
-
-    def stopping(path, target):
-        renames_left[0] -= 1
-        if renames_left[0] == 0:
-            raise KeyboardInterrupt
-        return rename(path, target)
-
-    monkeypatch.setattr(Path, "replace", stopping)
-    for stop_at in range(1, 19):
-        out = shutil.copytree(tmp_path / "first", tmp_path / str(stop_at))
-        renames_left[0] = stop_at
-        with pytest.raises(KeyboardInterrupt):
-            run(ct, out, OTHER_BALL_MM)
-        assert not run(ct, out, OTHER_BALL_MM)[0].failed
-        assert float(rows_of(out / "nodules.csv")[0]["diameter_mm"]) == pytest.approx(8, abs=0.4)
-
-
 def test_a_failing_rank_ends_only_when_every_scan_is_done(tmp_path, ct, out):
     shutil.copy(ct, ct.with_stem("b"))
     points = write_points(tmp_path / "p.csv", a=[(500, 0, 0)], b=[BALL_MM])
@@ -232,3 +210,8 @@ def test_lungs_share_a_folder_with_nodules(tmp_path, ct, out):
     assert float(rows_of(out / "lungs.csv")[1]["left_ml"]) == pytest.approx(873, rel=0.08)
     assert (out / "chest" / "lungs.nii.gz").exists()
     assert run(ct, out)[0].unchanged and statuses(out) == {"a": ("ok", "1")}
+
+    mask_lungs([ct.rename(ct.with_stem("b"))], out)
+    assert statuses(out) == {"b": ("ok", "1")}
+    chest = (tmp_path / "scans" / "chest.nii").rename(tmp_path / "scans" / "c.nii")
+    assert mask_lungs([chest], out)[0].unchanged and (out / "c" / "lungs.nii.gz").exists()

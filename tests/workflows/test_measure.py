@@ -56,41 +56,19 @@ def test_an_untouched_mask_measures_as_it_did(tmp_path, ct):
     segment_into(tmp_path / "out", ct, [BALL_MM, OTHER_BALL_MM])
     measure_scan(ct, tmp_path / "out/a/nodules.nii.gz", tmp_path / "again")
     assert rows_of(tmp_path / "again/nodules.csv") == [
-        row | {"unsure": ""} for row in rows_of(tmp_path / "out/nodules.csv")
+        row | {"unsure": "", "origin": "mask"} for row in rows_of(tmp_path / "out/nodules.csv")
     ]
 
 
-def test_a_mask_corrected_in_place_outlives_every_command(tmp_path, ct):
-    out = tmp_path / "out"
-    segment_into(out, ct)
-    mask = out / "a/nodules.nii.gz"
-    write_volume(mask, crop_labels(), CROP_GRID)
-    corrected = mask.read_bytes()
-
-    assert "monai-lung measure" in segment_into(out, ct).message
-    assert labels_in(out) == []
-    measure_scan(ct, mask, out)
-    assert labels_in(out) == ["1", "2"]
-    assert segment_into(out, ct).unchanged
-    assert segment_into(out, ct, OTHER_BALL_MM).failed
-    write_volume(tmp_path / "other.nii", crop_labels() // 2, CROP_GRID)
-    with pytest.raises(InputError, match="will not be overwritten"):
-        measure_scan(ct, tmp_path / "other.nii", out)
-
-    assert mask.read_bytes() == corrected
-    assert labels_in(out) == ["1", "2"] and (out / "a/report.html").exists()
-    assert rows_of(out / "scans.csv")[0]["outlines"] == "mask"
-
-
-@pytest.mark.parametrize("name", ["out/a/nodules.nii.gz", "elsewhere.nii.gz"])
-def test_a_correction_outlives_an_upgrade(tmp_path, ct, monkeypatch, name):
-    out = tmp_path / "out"
-    segment_into(out, ct)
-    write_volume(tmp_path / name, crop_labels(), CROP_GRID)
-    measure_scan(ct, tmp_path / name, out)
-    monkeypatch.setattr("monai_lung.workflows.batch.__version__", "99.0.0")
-    [outcome] = segment_scans([ct], out, [BALL_MM], bundle=outliner(weights_sha256="c" * 64))
-    assert outcome.unchanged and labels_in(out) == ["1", "2"]
+@pytest.mark.parametrize("values", [(2, 0), (2, 1)])
+def test_one_value_in_distant_pieces_is_refused_and_in_near_ones_is_named(tmp_path, ct, values):
+    mask = np.array([0, *values], np.uint8)[crop_labels()]
+    mask[6, 25, 69] = 2
+    with pytest.raises(InputError, match=r"one value to regions \d+ mm apart. It is 2"):
+        measure(crop_scan(), mask)
+    mask[6, 25, 69], mask[6, 25, 35] = 0, 2
+    write_volume(tmp_path / "mask.nii", mask, CROP_GRID)
+    assert "Nodule 2 is in 2 separate pieces" in measure_scan(ct, tmp_path / "mask.nii", tmp_path / "out").message
 
 
 def test_a_correction_that_needs_new_labels_is_kept_beside_them(tmp_path, ct):

@@ -8,10 +8,10 @@ from filelock import FileLock
 from monai_lung.cli import main
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.writing import write_volume
-from monai_lung.data import store
 from monai_lung.data.datalist import Datalist
 from monai_lung.data.lidc import series_patients
 from monai_lung.errors import InputError
+from monai_lung.results import prepared
 from monai_lung.workflows.prepare_pairs import prepare_pairs
 from tests.ct.reading.test_masks import write_seg
 from tests.dicom_series import (
@@ -329,7 +329,7 @@ def test_an_interrupted_run_leaves_no_datalist_and_is_finished_by_the_next(tmp_p
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(store, "write_volume", write_then_stop)
+        patch.setattr(prepared, "write_volume", write_then_stop)
         run(tmp_path)
     assert not (tmp_path / "out" / "datalist.json").exists()
     assert run(tmp_path).failures == []
@@ -344,9 +344,9 @@ def test_files_of_others_are_never_replaced(tmp_path):
     write_pair(tmp_path, mask=mask_of(0, 1))
     assert "was edited" in run(tmp_path).failures[0]
     shutil.rmtree(tmp_path / "out" / "records")
-    assert "not written by this command" in run(tmp_path).failures[0]
+    assert "not written by monai-lung" in run(tmp_path).failures[0]
     (tmp_path / "out" / "datalist.json").write_text("mine")
-    with pytest.raises(InputError, match="not written by this command"):
+    with pytest.raises(InputError, match="not written by monai-lung"):
         run(tmp_path)
     assert (label.read_bytes(), (tmp_path / "out" / "datalist.json").read_text()) == (b"corrected", "mine")
 

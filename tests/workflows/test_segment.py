@@ -112,12 +112,39 @@ def test_a_weak_outline_is_called_unsure_in_every_output(tmp_path, height, unsur
         assert (b"unsure" in (output / outcome.source.id / name).read_bytes()) == unsure
 
 
+@pytest.mark.parametrize(("step", "thickness_mm", "thick"), [(1, 3, False), (1, 5, True), (2, 2, True)])
+def test_thick_or_distant_slices_are_said_in_every_output(tmp_path, step, thickness_mm, thick):
+    scan, output, every = crop_scan(), tmp_path / "out", np.s_[::step, :, :]
+    write_series(tmp_path / "ct", scan.hu[every], scan.grid.crop(every), SliceThickness=thickness_mm)
+    [outcome] = segment_scans([tmp_path / "ct"], output, [BALL_MM], bundle=outliner())
+    assert [row["thick_slices"] for row in rows_of(output / "nodules.csv")] == [str(thick)]
+    assert ("thick or apart" in outcome.message) == thick
+    for name, words in (
+        ("../scans.csv", "thick or"),
+        ("report.html", "thick or"),
+        ("sr.dcm", "thick or"),
+        ("seg.dcm", "thick sl"),
+    ):
+        assert (words.encode() in (output / outcome.source.id / name).read_bytes()) == thick
+
+
+def test_a_probability_map_covers_earlier_findings_too(tmp_path):
+    path = save(crop_scan(), tmp_path / "ct.nii")
+    for point in (BALL_MM, OTHER_BALL_MM):
+        segment_scans([path], tmp_path, point, bundle=outliner(), probability_map=True)
+    mask, probability = (
+        nibabel.load(tmp_path / "ct" / f"{name}.nii.gz").get_fdata() for name in ("nodules", "probability")
+    )
+    assert mask.max() == 2 and np.array_equal(probability > 0.5, mask > 0)
+
+
 def test_the_tables_the_record_and_the_patients_privacy(tmp_path):
     scan, output = crop_scan(), tmp_path / "out"
     write_series(tmp_path / "ct", scan.hu[5:], scan.grid.crop(np.s_[5:, :, :]), PatientID="Hidden77")
     [outcome] = segment_scans([tmp_path / "ct"], output, [(-16, -12, -80), BALL_MM], bundle=outliner())
     header = (output / "nodules.csv").read_text().splitlines()[0]
     assert header.startswith("seriesuid,coordX,coordY,coordZ,diameter_mm,probability,label,volume_mm3,")
+    assert header.endswith(",origin,decision")
     empty, cut = rows_of(output / "nodules.csv")
     assert (empty["label"], empty["status"], empty["volume_mm3"]) == ("1", "nothing at this point", "")
     assert (cut["label"], cut["status"], cut["cut_by_edge"]) == ("2", "ok", "True")
@@ -127,8 +154,8 @@ def test_the_tables_the_record_and_the_patients_privacy(tmp_path):
     folder = output / outcome.source.id
     record = json.loads((folder / "record.json").read_bytes())
     assert set(record["files"]) == {"nodules.nii.gz", "report.html", "seg.dcm", "sr.dcm"}
-    assert (record["format_version"], record["versions"]["monai_lung"]) == (1, monai_lung.__version__)
-    assert record["settings"]["outliner"]["weights_sha256"] == "a" * 64
+    assert (record["format_version"], record["versions"]["monai_lung"]) == (2, monai_lung.__version__)
+    assert record["runs"][0]["models"]["outliner"]["weights_sha256"] == "a" * 64
     for secret in (b"Secret", b"Hidden77", b"19500102"):
         holders = {path.name for path in output.rglob("*") if path.is_file() and secret in path.read_bytes()}
         assert holders == {"seg.dcm", "sr.dcm"}

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from monai_lung.ct.writing import write_volume
 from monai_lung.data.labelled import Sample
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of, written_whole
+from monai_lung.results.own_files import OwnFiles
 
 DATALIST = "datalist.json"
 RECORDS = "records"
@@ -32,7 +34,7 @@ def _write_json(path: Path, content: object) -> None:
 
 @dataclass(frozen=True)
 class Record:
-    """What was written for one scan, or for the datalist: each file with its SHA-256, or null until it is done."""
+    """What was written for one scan, or for the datalist: a ledger of its files and, at the end, their items."""
 
     folder: Path
     name: str
@@ -44,54 +46,49 @@ class Record:
     def finished_items(self, inputs: str) -> list[Item] | None:
         """The datalist items, if they were made from inputs with this fingerprint and are all still there."""
         record = self._read()
-        if record.get("fingerprint") == inputs and all((self.folder / file).is_file() for file in record["files"]):
+        if record.get("fingerprint") == inputs and all((self.folder / file).is_file() for file in record["sha256"]):
             return record["items"]
         return None
 
     def write_samples(self, samples: Sequence[Sample], inputs: str) -> list[Item]:
         names = [{key: f"{key}/{self.name}{sample.suffix}.nii.gz" for key in sample.volumes} for sample in samples]
         files = [file for by_key in names for file in by_key.values()]
-        self._claim(files)
-        for sample, by_key in zip(samples, names, strict=True):
-            for key, file in by_key.items():
-                write_volume(self.folder / file, sample.volumes[key], sample.grid)
+        with self.make_room(files).replacing(files) as staging:
+            for sample, by_key in zip(samples, names, strict=True):
+                for key, file in by_key.items():
+                    write_volume(staging / file, sample.volumes[key], sample.grid)
         items = [by_key | sample.facts for sample, by_key in zip(samples, names, strict=True)]
-        self._finish(files, fingerprint=inputs, items=items)
+        _write_json(self.path, self._read() | {"fingerprint": inputs, "items": items})
         return items
 
     def write_json(self, file: str, content: object) -> None:
-        self._claim([file])
-        _write_json(self.folder / file, content)
-        self._finish([file])
+        with self.make_room([file]).replacing([file]) as staging:
+            _write_json(staging / file, content)
 
-    def make_room(self, files: Sequence[str]) -> None:
+    def make_room(self, files: Sequence[str]) -> OwnFiles:
         """Delete what this record wrote before, to write `files`, unless someone else's work would be lost."""
-        own = self._read()["files"]
-        present = [file for file in {*own, *files} if (self.folder / file).exists()]
-        for file in sorted(present):
-            path = self.folder / file
-            if file not in own or own[file] not in (None, sha256_of(path)):
-                cause = "was edited after it was prepared" if file in own else "was not written by this command"
-                raise InputError(f"{path} {cause}, so it is not replaced. Move it, or choose another output folder.")
-        for file in present:
-            (self.folder / file).unlink()
-
-    def _claim(self, files: Sequence[str]) -> None:
-        self.make_room(files)
-        _write_json(self.path, {"format_version": 1, "files": dict.fromkeys(files)})
-
-    def _finish(self, files: Sequence[str], **details: object) -> None:
-        hashes = {file: sha256_of(self.folder / file) for file in files}
-        _write_json(self.path, {"format_version": 1, "files": hashes, **details})
+        own, record = OwnFiles(self.folder, f"{RECORDS}/{self.name}.json"), self._read()
+        if record["sha256"] != own.ledger():
+            _write_json(self.path, record)
+        own.refuse_to_overwrite(sorted({*record["sha256"], *files}))
+        for file in record["sha256"]:
+            own.remove(file)
+        return own
 
     def _read(self) -> dict[str, Any]:
         if not self.path.exists():
-            return {"files": {}}
-        try:
+            return {"format_version": 1, "sha256": {}}
+        with suppress(ValueError, KeyError, TypeError):
             record = json.loads(self.path.read_bytes())
-            inside = all(not Path(file).is_absolute() and ".." not in Path(file).parts for file in record["files"])
-            if record["format_version"] == 1 and inside:
+            files = record["files" if "files" in record else "sha256"]
+            if record["format_version"] == 1 and not any(
+                Path(file).anchor or ".." in Path(file).parts for file in files
+            ):
+                if record.pop("files", None) is not None:  # 0.2.0's: one hash, or null for a file that was under way
+                    present = {file for file in files if (self.folder / file).is_file()}
+                    record["sha256"] = {
+                        file: [digest or sha256_of(self.folder / file)] if file in present else []
+                        for file, digest in files.items()
+                    }
                 return record
-        except (ValueError, KeyError, TypeError):
-            pass
         raise InputError(f"{self.path} is not a record that this release can read. Choose another output folder.")

@@ -1,0 +1,33 @@
+"""Where a result's nodules came from, and what a reader must know of the scan that they were measured on."""
+
+from dataclasses import replace
+
+from monai_lung.ct.scan import Scan
+from monai_lung.nodules.result import Result
+
+THICKEST_MM = 3
+
+
+def with_origin(result: Result, origin: str) -> Result:
+    """Each nodule then carries its own history, and so can stand beside those of other runs."""
+    thick = has_thick_slices(result.scan)
+    nodules = [replace(each, origin=origin, drawn_by=result.models, thick_slices=thick) for each in result.nodules]
+    return replace(result, nodules=nodules)
+
+
+def has_thick_slices(scan: Scan) -> bool:
+    return round(_slice_mm(scan), 1) > THICKEST_MM
+
+
+def scan_notes(scan: Scan) -> list[str]:
+    """Whole sentences that hold whatever is found in the scan."""
+    thick = (
+        f"The slices are {_slice_mm(scan):.1f} mm thick or apart. Over {THICKEST_MM} mm, "
+        "sizes are less reliable and small nodules are easily missed."
+    )
+    return [*scan.info.notes, *([thick] if has_thick_slices(scan) else [])]
+
+
+def _slice_mm(scan: Scan) -> float:
+    """Along any axis, since a scan may have been stored as coronal or sagittal slices."""
+    return max(float(scan.grid.spacing_mm.max()), scan.info.slice_thickness_mm or 0)

@@ -1,0 +1,94 @@
+"""A results folder as a user's program sees it: each scan's findings, and decisions about them."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from monai_lung.ct.scan import Scan
+from monai_lung.errors import InputError
+from monai_lung.results.findings import Findings
+from monai_lung.results.folder import ResultsFolder
+from monai_lung.results.layouts import NODULES
+from monai_lung.results.placing import Input
+from monai_lung.results.store import ScanStore
+from monai_lung.results.tables import Notify, write_tables
+
+logger = logging.getLogger(__name__)
+
+MOST_IDS_LISTED = 5
+
+
+class Results:
+    """An output folder of `segment` or `measure`. Any number of processes may use it at once.
+
+    `notify` is told what else happened on the way, such as that an edited table was given another name.
+    """
+
+    def __init__(self, folder: Path | str, notify: Notify = logger.warning) -> None:
+        if not Path(folder).is_dir():
+            raise InputError(f"{folder} is not a folder. Give the output folder of `monai-lung segment`.")
+        self._results, self._notify = ResultsFolder(Path(folder), NODULES), notify
+
+    def scan_ids(self) -> list[str]:
+        """Of the scans that have a result."""
+        return [record["scan"]["seriesuid"] for record in self._results.records() if "files" in record]
+
+    def findings(self, scan_id: str) -> Findings:
+        """A copy, with the rejected ones too."""
+        return self._store(scan_id).findings
+
+    def scan(self, scan_id: str) -> Scan:
+        """Read the CT from where it was. InputError if it is missing or has changed."""
+        return self._store(scan_id).scan
+
+    @contextmanager
+    def edit(self, scan_id: str, *, write_outputs: bool = True) -> Iterator[Findings]:
+        """Yield the findings to change. The changes are saved together at the end, or not at all after an error.
+
+        Writing the scan's files and the tables takes seconds, and needs the CT. Without `write_outputs` the files are
+        renamed outdated-*, and the tables lag behind, until `write_outputs()` or the next command.
+        """
+        self._store(scan_id)  # an id that is refused gets no lock file
+        with self._changing(scan_id) as store:
+            if write_outputs:
+                _ = store.scan  # without it, refuse before anything changes
+            yield store.findings
+            if write_outputs:
+                store.finish()
+            else:
+                store.save()
+        if write_outputs:
+            write_tables(self._results, self._notify)
+
+    def write_outputs(self) -> None:
+        """Bring every scan's files and the tables up to date. InputError at the end if any scan's could not be."""
+        failures = []
+        for scan_id in self.scan_ids():
+            try:
+                with self._changing(scan_id) as store:
+                    store.finish()
+            except InputError as error:
+                failures.append(f"{scan_id}: {error}")
+        write_tables(self._results, self._notify)
+        if failures:
+            raise InputError("\n".join(failures))
+
+    @contextmanager
+    def _changing(self, scan_id: str) -> Iterator[ScanStore]:
+        with self._results.lock(scan_id):
+            store = self._store(scan_id)
+            try:
+                store.begin()
+                yield store
+            finally:
+                if store.told:
+                    self._notify(f"{scan_id}: {' '.join(store.told)}")
+
+    def _store(self, scan_id: str) -> ScanStore:
+        record = self._results.record_of(scan_id) if scan_id == Path(scan_id).name else None
+        if not record or "files" not in record:
+            ids = self.scan_ids()
+            listed = ", ".join(ids[:MOST_IDS_LISTED]) + (" and more" if len(ids) > MOST_IDS_LISTED else "")
+            raise InputError(f"{self._results.root} has no results for {scan_id!r}. Its scans are: {listed or 'none'}.")
+        return ScanStore(self._results, Input.recorded(record))

@@ -1,0 +1,91 @@
+"""Findings as JSON values. Outlines are inside the record, so that one rename stores a change whole."""
+
+import base64
+import zlib
+from copy import deepcopy
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from monai_lung.ct.grid import Box
+from monai_lung.nodules.nodule import Nodule
+from monai_lung.results.findings import Finding, Findings, Run
+from monai_lung.results.regions import Region
+
+Json = dict[str, Any]
+_PLAIN = ("search_is_current", "last_mask", "corrected_run", "notes")
+_MEASURES = [each.name for each in fields(Nodule) if each.name not in ("box", "drawn_by")]
+
+
+def encode(findings: Findings) -> Json:
+    runs: list[Run] = []  # each is long, and many findings share it
+
+    def number_of(run: Run | None) -> int | None:
+        if run and run not in runs:
+            runs.append(run)
+        return runs.index(run) if run else None
+
+    def encoded(finding: Finding) -> Json:
+        return {
+            **{name: getattr(finding.nodule, name) for name in _MEASURES},
+            "outline": finding.region and _packed(finding.region.box, finding.region.mask),
+            "point_mm": finding.point_mm,
+            "same_as": finding.same_as,
+            "mask_path": finding.mask_path,
+            "run": number_of(finding.run),
+            "probabilities": finding.probabilities and _packed(*finding.probabilities),
+            "earlier": [encoded(each) for each in finding.earlier],
+        }
+
+    return {
+        "findings": [encoded(finding) for finding in findings],
+        "retired_labels": sorted(findings.retired_labels),
+        "search": number_of(findings.search),
+        "runs": runs,
+        **{name: deepcopy(getattr(findings, name)) for name in _PLAIN},
+    }
+
+
+def decode(record: Json) -> Findings:
+    def run_of(number: int | None) -> Run | None:
+        return None if number is None else record["runs"][number]
+
+    def decoded(entry: Json) -> Finding:
+        region, run = entry["outline"] and Region(*_unpacked(entry["outline"])), run_of(entry["run"])
+        values: Json = {name: entry[name] for name in _MEASURES if name in entry}
+        values["centre_mm"] = tuple(entry["centre_mm"])
+        box = region.box if entry["volume_mm3"] else None
+        return Finding(
+            Nodule(**values, box=box, drawn_by=run["models"] if run else {}),
+            region,
+            entry["point_mm"] and tuple(entry["point_mm"]),
+            entry["same_as"],
+            entry["mask_path"],
+            run,
+            entry["probabilities"] and _unpacked(entry["probabilities"]),
+            tuple(map(decoded, entry["earlier"])),
+        )
+
+    return Findings(
+        {entry["label"]: decoded(entry) for entry in record["findings"]},
+        set(record["retired_labels"]),
+        run_of(record["search"]),
+        **{name: deepcopy(record[name]) for name in _PLAIN},
+    )
+
+
+def _packed(box: Box, values: np.ndarray) -> Json:
+    return {
+        "corner": [int(part.start) for part in box],
+        "shape": values.shape,
+        "dtype": values.dtype.str,
+        "zlib": base64.b64encode(zlib.compress(values.tobytes())).decode(),
+    }
+
+
+def _unpacked(packed: Json) -> tuple[Box, np.ndarray]:
+    box = tuple(slice(start, start + size) for start, size in zip(packed["corner"], packed["shape"], strict=True))
+    return box, np.frombuffer(zlib.decompress(base64.b64decode(packed["zlib"])), packed["dtype"]).reshape(
+        packed["shape"]
+    )

@@ -1,0 +1,174 @@
+"""A scan's findings, and what a user can decide about them. Nothing here touches a file."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from monai_lung.ct.grid import Box, Point
+from monai_lung.ct.lungs.thinned import CoarseLungs
+from monai_lung.ct.scan import Scan
+from monai_lung.errors import InputError
+from monai_lung.nodules.labels import refuse_distant_pieces
+from monai_lung.nodules.measure import measure_nodule
+from monai_lung.nodules.nodule import ACCEPTED, CORRECTED, FOUND, REJECTED, UNDECIDED, Nodule
+from monai_lung.nodules.provenance import has_thick_slices
+from monai_lung.results.regions import Region
+
+# All that decides what the networks draw, as JSON values: "version", "models" by role, and "probability_map".
+Run = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """`nodule` holds the label, origin, decision and measures, and `region` the outline, if there is one."""
+
+    nodule: Nodule
+    region: Region | None = field(default=None, repr=False)
+    point_mm: Point | None = None  # as the user gave it
+    same_as: int | None = None  # the finding that this point turned out to lie in
+    mask_path: str | None = None  # the last mask of the user's that held it
+    run: Run | None = field(default=None, repr=False)
+    probabilities: tuple[Box, np.ndarray] | None = field(default=None, repr=False)
+    earlier: tuple["Finding", ...] = field(default=(), repr=False)  # what it was before each decision, oldest first
+
+    @property
+    def label(self) -> int:
+        return self.nodule.label
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.nodule.decision == REJECTED
+
+    @property
+    def is_untouched(self) -> bool:
+        return self.nodule.origin == FOUND and self.nodule.decision == UNDECIDED
+
+    @property
+    def outline(self) -> Region | None:
+        """Its voxels in the mask. A region without measures only marks where an outline of 0.2.0 was lost."""
+        return None if self.is_rejected or self.nodule.box is None else self.region
+
+    def with_nodule(self, **changes: Any) -> "Finding":
+        return replace(self, nodule=replace(self.nodule, **changes))
+
+    def decided(self, decision: str) -> "Finding":
+        if decision == ACCEPTED and any(each.nodule.decision == CORRECTED for each in (self, *self.earlier)):
+            decision = CORRECTED  # which says more
+        if decision == self.nodule.decision:
+            return self
+        return replace(self.with_nodule(decision=decision), earlier=self._history())
+
+    def redrawn(self, measured: Nodule, region: Region) -> "Finding":
+        """The finder's probability is of the place, so it stays. All that the outliner said of its own outline goes."""
+        own = self.nodule
+        nodule = replace(measured, label=own.label, origin=own.origin, probability=own.probability, decision=CORRECTED)
+        return Finding(nodule, region, self.point_mm, mask_path=self.mask_path, earlier=self._history())
+
+    def _history(self) -> tuple["Finding", ...]:
+        return (*self.earlier, replace(self, earlier=()))
+
+
+@dataclass(eq=False)
+class Findings:
+    """One scan's findings by label. Those that are not rejected never overlap. A call that fails changes nothing."""
+
+    by_label: dict[int, Finding] = field(default_factory=dict)
+    retired_labels: set[int] = field(default_factory=set)  # never given to another finding
+    search: Run | None = None
+    search_is_current: bool = False  # the same search again would change nothing
+    last_mask: str | None = None  # what the last mask from outside the folder held, if no decision was taken back since
+    # The points, or None for a search, of a run whose outlines a user corrected in 0.2.0, which kept no trace of those
+    # that were erased. A repeat of that run would bring them back.
+    corrected_run: dict[str, Any] | None = None
+    notes: dict[str, list[str]] = field(default_factory=dict)  # about the whole scan, by what wrote them
+
+    def __iter__(self) -> Iterator[Finding]:
+        return (self.by_label[label] for label in sorted(self.by_label))
+
+    def __getitem__(self, label: int) -> Finding:
+        if label not in self.by_label:
+            labels = ", ".join(map(str, sorted(self.by_label))) or "none"
+            raise InputError(f"The scan has no finding {label!r}. Its labels are: {labels}.")
+        return self.by_label[label]
+
+    @property
+    def shown(self) -> list[Finding]:
+        """Those in the table: neither rejected, nor a further point in one that is."""
+        rejected = {each.label for each in self if each.is_rejected}
+        return [each for each in self if rejected.isdisjoint((each.label, each.same_as))]
+
+    @property
+    def outlines(self) -> dict[int, Region]:
+        return {each.label: each.outline for each in self if each.outline}
+
+    def accept(self, *labels: int) -> None:
+        for label in labels:
+            if self[label].nodule.box is None:
+                raise InputError(f"Finding {label} has no outline to accept: {self[label].nodule.status}.")
+        self._change(self[label].decided(ACCEPTED) for label in labels)
+
+    def reject(self, *labels: int) -> None:
+        self._change(self[label].decided(REJECTED) for label in labels)
+
+    def correct(self, label: int, mask: np.ndarray, scan: Scan, box: Box | None = None) -> None:
+        """Replace an outline by a mask of the whole axial scan, or of `box` in it."""
+        box = box or tuple(slice(0, size) for size in scan.hu.shape)
+        box = tuple(slice(*part.indices(size)[:2]) for part, size in zip(box, scan.hu.shape, strict=True))
+        if mask.shape != scan.hu[box].shape:
+            raise InputError(f"The outline has the shape {mask.shape}, but must have {scan.hu[box].shape}.")
+        if not mask.any():
+            raise InputError(f"The outline is empty. To leave finding {label} out, reject it.")
+        region = Region.of(mask, box)
+        refuse_distant_pieces(region.mask, scan.grid.spacing_mm, "The outline", "Erase any stray voxels.")
+        measured = measure_nodule(scan, label, region.box, region.mask, CoarseLungs.of(scan))
+        self._change([self[label].redrawn(replace(measured, thick_slices=has_thick_slices(scan)), region)])
+
+    def undo(self, *labels: int) -> None:
+        """Take back each one's last decision."""
+        for label in labels:
+            if not self[label].earlier:
+                raise InputError(f"Finding {label} has no decision to undo.")
+        self._change(replace(self[label].earlier[-1], earlier=self[label].earlier[:-1]) for label in labels)
+        self._reopen()
+
+    def remove(self, *labels: int) -> None:
+        """Remove what a user added: a whole finding from a point or a mask, or every decision about a found one."""
+        found = [self[label] for label in labels if self[label].nodule.origin == FOUND]
+        for finding in found:
+            if not finding.earlier:
+                raise InputError(
+                    f"Finding {finding.label} was found by the search, and nothing of yours is in it. "
+                    "To leave it out, erase it from the scan's mask and measure that, which rejects it."
+                )
+        gone = {self[label].label for label in labels} - {finding.label for finding in found}
+        gone |= {each.label for each in self if each.same_as in gone}
+        self._change((finding.earlier[0] for finding in found), gone)
+        self._reopen()
+
+    def put(self, finding: Finding) -> None:
+        self.by_label[finding.label] = finding
+
+    def drop(self, label: int) -> None:
+        del self.by_label[label]
+        self.retired_labels.add(label)
+
+    def free_label(self) -> int:
+        return next(label for label in count(1) if label not in self.by_label and label not in self.retired_labels)
+
+    def _change(self, findings: Iterable[Finding], gone: Iterable[int] = ()) -> None:
+        changed = {finding.label: finding for finding in findings}
+        after = {label: each.outline for label, each in (self.by_label | changed).items() if label not in gone}
+        for label in changed:
+            for other, outline in after.items():
+                if other != label and outline and (own := after[label]) and own.overlap(outline):
+                    raise InputError(f"Finding {label} would overlap {other}. Reject or correct that one first.")
+        self.by_label |= changed
+        for label in gone:
+            self.drop(label)
+
+    def _reopen(self) -> None:
+        """What is taken back may have stood in the way of the search's findings, or of a mask's."""
+        self.search_is_current, self.last_mask = False, None

@@ -1,0 +1,38 @@
+"""The names in an output folder. `segment` and `lungs` may share one."""
+
+from dataclasses import dataclass
+
+MASK_FILE, PROBABILITY, REPORT = "nodules.nii.gz", "probability.nii.gz", "report.html"
+SEG, SR, LUNG_MASK = "seg.dcm", "sr.dcm", "lungs.nii.gz"
+OUTDATED = "outdated-"  # before the name of a file that no longer shows its scan's result
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What one kind of job writes: a record and files in each scan's folder, and tables at the top."""
+
+    record: str
+    files: tuple[str, ...]
+    scan_table: str
+    scan_columns: tuple[str, ...]
+    nodule_table: str | None = None
+
+    @property
+    def tables(self) -> list[str]:
+        return [name for name in (self.nodule_table, self.scan_table) if name]
+
+
+NODULES = Layout(
+    record="record.json",
+    files=(MASK_FILE, PROBABILITY, REPORT, SEG, SR),
+    scan_table="scans.csv",
+    scan_columns=("seriesuid", "path", "status", "nodules", "slice_thickness_mm", "kernel", "outlines", "message"),
+    nodule_table="nodules.csv",
+)
+LUNGS = Layout(
+    record="lungs.json",
+    files=(LUNG_MASK,),
+    scan_table="lungs.csv",
+    scan_columns=("seriesuid", "path", "status", "right_ml", "left_ml", "message"),
+)
+LAYOUTS = (NODULES, LUNGS)

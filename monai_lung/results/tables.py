@@ -1,0 +1,67 @@
+"""The tables at the top of an output folder. They hold nothing that the scans' records do not."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from monai_lung.reports.nodule_table import NODULE_COLUMNS
+from monai_lung.reports.table import write_table
+from monai_lung.results.folder import Record, ResultsFolder
+from monai_lung.results.migration import upgraded_rows
+from monai_lung.results.own_files import OwnFiles
+
+Row = dict[str, Any]
+Notify = Callable[[str], None]
+LOCK = ".tables"
+SPARE_NAMES = 9  # for a table whose own name is taken by a file that is open in another program
+
+
+def refuse_foreign_tables(results: ResultsFolder) -> None:
+    """In a folder with no results, a file of that name is no edited table of ours, and should stay as it is."""
+    with results.lock(LOCK):
+        if not any(results.records()):
+            OwnFiles(results.root).refuse_to_overwrite(results.layout.tables)
+
+
+def write_tables(results: ResultsFolder, notify: Notify) -> int:
+    """Rebuild them, and return the number of scans. `notify` hears of a table that was edited or is open."""
+    layout, files = results.layout, OwnFiles(results.root)
+    with results.lock(LOCK):
+        parts = [_rows_of(record) for record in results.records()]
+        _replace(files, layout.scan_table, layout.scan_columns, [scan for scan, _ in parts], notify)
+        if layout.nodule_table:
+            _replace(files, layout.nodule_table, NODULE_COLUMNS, [row for _, rows in parts for row in rows], notify)
+    return len(parts)
+
+
+def _rows_of(record: Record) -> tuple[Row, list[Row]]:
+    scan, setback = record["scan"], record.get("setback")
+    nodules = upgraded_rows(record) if record["format_version"] == 1 else record.get("nodules", [])
+    if not setback:
+        return scan, nodules
+    if setback["outdated"]:
+        return {"seriesuid": scan["seriesuid"], "path": scan["path"], **setback}, []
+    message = f"{setback['message']} The results shown are from an earlier run. {scan['message']}".strip()
+    return scan | setback | {"message": message}, nodules
+
+
+def _replace(files: OwnFiles, name: str, columns: Sequence[str], rows: list[Row], notify: Notify) -> None:
+    spares = [f"new-{number}-{name}" for number in range(1, SPARE_NAMES + 1)]
+    for target in (name, *spares):
+        try:
+            if files.is_users(target):
+                notify(files.move_aside(target))
+            with files.replacing([target]) as staging:
+                write_table(staging / target, columns, rows)
+            break
+        except OSError:
+            if target == spares[-1]:
+                raise
+    if target != name:
+        notify(
+            f"{files.folder / name} is out of date, because it could not be replaced. The table is in {target}. "
+            "Close the file, and run the command again."
+        )
+    for spare in set(spares) - {target}:
+        with suppress(OSError):
+            files.remove(spare)
