@@ -15,7 +15,10 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
     )
     parser.add_argument("scan", type=Path, metavar="SCAN", help=SCAN_HELP)
     parser.add_argument(
-        "--mask", type=Path, required=True, help="NIfTI, NRRD, MetaImage or DICOM SEG, on the scan's grid"
+        "--mask", type=Path, required=True, help="NIfTI, NRRD, MetaImage, DICOM SEG or RTSTRUCT, on the scan's grid"
+    )
+    parser.add_argument(
+        "--structures", nargs="+", default=(), metavar="NAME", help="the RTSTRUCT structures that are nodules: 'GTV*'"
     )
     add_scan_options(parser)
     parser.set_defaults(run=run)
@@ -27,7 +30,12 @@ def run(arguments: argparse.Namespace) -> int:
 
     reporter = Reporter(describe_nodules)
     outcome = measure_scan(
-        arguments.scan, arguments.mask, arguments.output, series=arguments.series, notify=reporter.notes.append
+        arguments.scan,
+        arguments.mask,
+        arguments.output,
+        series=arguments.series,
+        structures=arguments.structures,
+        notify=reporter.notes.append,
     )
     reporter.progress(1, 1, outcome)
     return reporter.finish([outcome], arguments.output / "nodules.csv")

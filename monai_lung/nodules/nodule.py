@@ -51,7 +51,7 @@ class Nodule:
     cut_by_edge: bool | None = None  # it reaches the edge of the scan or the view: its sizes are lower bounds
     unsure: bool | None = None  # the outliner's answer was weak. None for a user's own mask
     reason: str | None = None  # a sentence on why a point gave no outline
-    thick_slices: bool | None = None  # the scan's slices are too thick or far apart for reliable sizes
+    thick_slices: bool | None = None  # the slices there are too thick or far apart for reliable sizes
     origin: str = FOUND
     decision: str = UNDECIDED  # the user's
     # Each `Model.description` behind the outline, by its role. Empty if a user drew it.

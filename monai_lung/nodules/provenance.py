@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from monai_lung.ct.grid import Box
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.result import Result
 
@@ -10,13 +11,16 @@ THICKEST_MM = 3
 
 def with_origin(result: Result, origin: str) -> Result:
     """Each nodule then carries its own history, and so can stand beside those of other runs."""
-    thick = has_thick_slices(result.scan)
-    nodules = [replace(each, origin=origin, drawn_by=result.models, thick_slices=thick) for each in result.nodules]
+    nodules = [
+        replace(each, origin=origin, drawn_by=result.models, thick_slices=has_thick_slices(result.scan, each.box))
+        for each in result.nodules
+    ]
     return replace(result, nodules=nodules)
 
 
-def has_thick_slices(scan: Scan) -> bool:
-    return round(_slice_mm(scan), 1) > THICKEST_MM
+def has_thick_slices(scan: Scan, box: Box | None = None) -> bool:
+    """Throughout, or at `box`, where slices may be missing."""
+    return round(max(_slice_mm(scan), (box and scan.gap_mm_at(box)) or 0), 1) > THICKEST_MM
 
 
 def scan_notes(scan: Scan) -> list[str]:

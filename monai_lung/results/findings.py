@@ -124,7 +124,7 @@ class Findings:
         region = Region.of(mask, box)
         refuse_distant_pieces(region.mask, scan.grid.spacing_mm, "The outline", "Erase any stray voxels.")
         measured = measure_nodule(scan, label, region.box, region.mask, CoarseLungs.of(scan))
-        self._change([self[label].redrawn(replace(measured, thick_slices=has_thick_slices(scan)), region)])
+        self._change([self[label].redrawn(replace(measured, thick_slices=has_thick_slices(scan, region.box)), region)])
 
     def undo(self, *labels: int) -> None:
         """Take back each one's last decision."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 MASK_FILE, PROBABILITY, REPORT = "nodules.nii.gz", "probability.nii.gz", "report.html"
 SEG, SR, LUNG_MASK = "seg.dcm", "sr.dcm", "lungs.nii.gz"
+RESAMPLED = "resampled.nii.gz"  # the CT on the masks' grid, if that is not the input's own
 OUTDATED = "outdated-"  # before the name of a file that no longer shows its scan's result
 
 
@@ -24,7 +25,7 @@ class Layout:
 
 NODULES = Layout(
     record="record.json",
-    files=(MASK_FILE, PROBABILITY, REPORT, SEG, SR),
+    files=(MASK_FILE, PROBABILITY, RESAMPLED, REPORT, SEG, SR),
     scan_table="scans.csv",
     scan_columns=("seriesuid", "path", "status", "nodules", "slice_thickness_mm", "kernel", "outlines", "message"),
     nodule_table="nodules.csv",

@@ -17,7 +17,7 @@ from monai_lung.nodules.nodule import CORRECTED, MASK, POINT, UNDECIDED
 from monai_lung.nodules.result import Outlines, Result
 from monai_lung.reports.html import write_report
 from monai_lung.results.findings import Findings
-from monai_lung.results.layouts import MASK_FILE, PROBABILITY, REPORT, SEG, SR
+from monai_lung.results.layouts import MASK_FILE, PROBABILITY, REPORT, RESAMPLED, SEG, SR
 
 SMALLEST_LEARNT_MM = 3
 
@@ -74,6 +74,8 @@ def write_outputs(result: Result, folder: Path) -> str:
 def _write_volumes(result: Result, folder: Path) -> None:
     scan = result.scan
     write_volume(folder / MASK_FILE, scan.to_stored(result.labels), scan.stored_grid)
+    if scan.info.resampled:
+        write_volume(folder / RESAMPLED, scan.to_stored(scan.hu), scan.stored_grid)
     if result.outlines:
         write_volume(folder / PROBABILITY, scan.to_stored(result.outlines.probability_map()), scan.stored_grid)
 

@@ -1,5 +1,6 @@
 """Measure a user's own mask, and bring it into a scan's findings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from monai_lung.results.placing import Input
 from monai_lung.results.store import ScanStore
 from monai_lung.results.tables import Notify
 from monai_lung.workflows.batch import Outcome, logger, run_batch, scans_in
+from monai_lung.zips import on_disk
 
 
 def measure(scan: Scan, mask: np.ndarray) -> Result:
@@ -29,13 +31,14 @@ def measure_scan(
     output: Path | str,
     *,
     series: str | None = None,
+    structures: Sequence[str] = (),
     notify: Notify = logger.warning,
 ) -> Outcome:
     """`monai-lung measure`. The mask may be the output folder's own, corrected in place; it is never lost."""
     source, mask_path = only_scan(scans_in([path], series), Path(path)), Path(mask)
     scan = read_scan(source)
-    result = measure_mask(scan, read_mask(mask_path, scan), str(mask_path))
-    job = _MeasureJob(result, mask_path.resolve(), _identity(mask_path))
+    result = measure_mask(scan, read_mask(mask_path, scan, structures=structures), str(mask_path))
+    job = _MeasureJob(result, mask_path.resolve(), _identity(on_disk(mask_path)))
     return run_batch(job, [source], Path(output), notify=notify, raising=True)[0]
 
 

@@ -3,10 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from monai_lung.cli import build_parser, main
 from monai_lung.ct.writing import write_volume
+from tests.dicom_series import GRID, contours_around, make_slices, save_slices, write_rtstruct
 from tests.threshold_models import (
     BALL_MM,
     CROP_GRID,
@@ -64,6 +66,16 @@ def test_each_command_says_what_it_did(capsys):
     assert "2 nodules. Added: 2. Corrected: 1." in capsys.readouterr().out
     assert main(["lungs", "chest.nii", "--output", "out"]) == 0
     assert "right lung" in capsys.readouterr().out
+
+
+def test_measure_takes_the_chosen_structures_of_an_rtstruct():
+    slices = make_slices()
+    save_slices(slices, Path("ct"))
+    boxes = {"GTV-1": np.s_[1:3, 4:8, 5:10], "Cord": np.s_[1:5, 14:18, 15:20]}
+    write_rtstruct(Path("rt.dcm"), slices, {name: contours_around(box) for name, box in boxes.items()})
+    assert main(["measure", "ct", "--mask", "rt.dcm", "--structures", "gtv*", "--output", "out"]) == 0
+    [row] = rows_of(Path("out/nodules.csv"))
+    assert float(row["volume_mm3"]) == pytest.approx(40 * GRID.voxel_mm3, abs=0.01)
 
 
 @pytest.mark.parametrize(

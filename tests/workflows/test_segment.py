@@ -9,7 +9,7 @@ from monai_lung.ct.lungs import NoLungsError
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
 from monai_lung.workflows.segment import segment_scans
-from tests.dicom_series import stored_as, write_series
+from tests.dicom_series import make_slices, save_slices, stored_as, write_series
 from tests.threshold_models import (
     AIR_MM,
     BALL_MM,
@@ -126,6 +126,20 @@ def test_thick_or_distant_slices_are_said_in_every_output(tmp_path, step, thickn
         ("seg.dcm", "thick sl"),
     ):
         assert (words.encode() in (output / outcome.source.id / name).read_bytes()) == thick
+
+
+def test_a_nodule_across_missing_slices_is_marked_and_the_resampled_ct_lies_beside_its_mask(tmp_path):
+    scan = crop_scan()
+    slices = make_slices(scan.hu, scan.grid)
+    save_slices(slices[:4] + slices[5:], tmp_path / "ct")
+    for unchanged in (False, True):  # the resampled CT is no scan of the second run
+        [outcome] = segment_scans([tmp_path], tmp_path / "out", [BALL_MM, OTHER_BALL_MM], bundle=outliner())
+        assert outcome.unchanged == unchanged and "resampled" in outcome.message
+    assert [row["thick_slices"] for row in rows_of(tmp_path / "out/nodules.csv")] == ["True", "False"]
+    ct, mask = (
+        nibabel.load(tmp_path / "out" / outcome.source.id / f"{name}.nii.gz") for name in ("resampled", "nodules")
+    )
+    assert np.allclose(ct.affine, mask.affine) and np.median(ct.get_fdata()[mask.get_fdata() == 2]) == 30
 
 
 def test_a_probability_map_covers_earlier_findings_too(tmp_path):
