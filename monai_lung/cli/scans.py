@@ -13,12 +13,14 @@ from monai_lung.errors import InputError
 if TYPE_CHECKING:
     from monai_lung.workflows.batch import Outcome
 
-SCAN_HELP = "a DICOM folder, or a NIfTI, NRRD or MetaImage file"
+SCAN_HELP = "a DICOM folder or zip, or a NIfTI, NRRD or MetaImage file"
 
 
 def add_scan_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the results")
-    parser.add_argument("--series", help="which CT series to take where there are several: its UID, or 'thinnest'")
+    parser.add_argument(
+        "--series", help="where there are several CT series: a UID, text in the kernel or description, thinnest or all"
+    )
 
 
 def share_of_this_process() -> tuple[int, int]:

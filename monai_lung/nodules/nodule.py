@@ -52,6 +52,7 @@ class Nodule:
     unsure: bool | None = None  # the outliner's answer was weak. None for a user's own mask
     reason: str | None = None  # a sentence on why a point gave no outline
     thick_slices: bool | None = None  # the slices there are too thick or far apart for reliable sizes
+    across_gap: bool | None = None  # it lies across or against a wider gap between slices than the scan's usual one
     origin: str = FOUND
     decision: str = UNDECIDED  # the user's
     # Each `Model.description` behind the outline, by its role. Empty if a user drew it.

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from monai_lung.ct.grid import Box
 from monai_lung.ct.scan import Scan
+from monai_lung.nodules.nodule import Nodule
 from monai_lung.nodules.result import Result
 
 THICKEST_MM = 3
@@ -12,10 +13,15 @@ THICKEST_MM = 3
 def with_origin(result: Result, origin: str) -> Result:
     """Each nodule then carries its own history, and so can stand beside those of other runs."""
     nodules = [
-        replace(each, origin=origin, drawn_by=result.models, thick_slices=has_thick_slices(result.scan, each.box))
+        replace(with_slice_cautions(each, result.scan), origin=origin, drawn_by=result.models)
         for each in result.nodules
     ]
     return replace(result, nodules=nodules)
+
+
+def with_slice_cautions(nodule: Nodule, scan: Scan) -> Nodule:
+    across_gap = scan.gap_mm_at(nodule.box) is not None if nodule.box else None
+    return replace(nodule, thick_slices=has_thick_slices(scan, nodule.box), across_gap=across_gap)
 
 
 def has_thick_slices(scan: Scan, box: Box | None = None) -> bool:

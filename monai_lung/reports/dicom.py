@@ -1,19 +1,21 @@
-"""Writing the DICOM SEG and SR together, since one refers to the other."""
+"""Writing the DICOM SEG, SR and RTSTRUCT together, since the last two build on the first."""
 
 import traceback
 import warnings
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
 from monai_lung.errors import InputError
 from monai_lung.files import written_whole
 from monai_lung.nodules.result import Result
+from monai_lung.reports.dicom_rtstruct import build_structure_set
 from monai_lung.reports.dicom_seg import build_segmentation
 from monai_lung.reports.dicom_sources import source_planes
 from monai_lung.reports.dicom_sr import build_measurement_report
 
 
-def write_seg_and_sr(seg_path: Path, sr_path: Path, result: Result) -> None:
+def write_dicom_results(seg_path: Path, sr_path: Path, rtstruct_path: Path, result: Result) -> None:
     """For a DICOM scan with at least one outline. InputError, and no file, if they cannot be built."""
     # The libraries' warnings and errors quote header values, the patient's name among them.
     with warnings.catch_warnings():
@@ -22,9 +24,10 @@ def write_seg_and_sr(seg_path: Path, sr_path: Path, result: Result) -> None:
             sources, planes = source_planes(result.scan, result.labels)
             segmentation = build_segmentation(result, sources, planes)
             report = build_measurement_report(result, sources, segmentation)
-            with written_whole(seg_path) as seg_temporary, written_whole(sr_path) as sr_temporary:
-                segmentation.save_as(seg_temporary)
-                report.save_as(sr_temporary)
+            rtstruct = build_structure_set(result, segmentation)
+            with ExitStack() as files:
+                for dataset, path in ((segmentation, seg_path), (report, sr_path), (rtstruct, rtstruct_path)):
+                    dataset.save_as(files.enter_context(written_whole(path)))
         except InputError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:

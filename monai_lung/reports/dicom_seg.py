@@ -16,7 +16,7 @@ OUTLINE_RGB = (255, 196, 0)
 
 
 def new_series(number: int, description: str) -> dict[str, Any]:
-    """What the SEG and the SR both say of themselves."""
+    """What the SEG, the SR and the RTSTRUCT all say of themselves."""
     return {
         "series_instance_uid": hd.UID(),
         "series_number": number,

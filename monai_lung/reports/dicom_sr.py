@@ -32,6 +32,7 @@ CAUTION_CODES = {
     "cut_by_edge": Code("CUTBYEDGE", OWN_SCHEME, "Cut by the edge of the scan or of the view"),
     "unsure": Code("UNSURE", OWN_SCHEME, "The network is unsure of the outline"),
     "thick_slices": Code("THICKSLICES", OWN_SCHEME, f"Measured on slices over {THICKEST_MM} mm thick or apart"),
+    "across_gap": Code("ACROSSGAP", OWN_SCHEME, "Measured across a gap between slices"),
 }
 
 

@@ -27,11 +27,12 @@ NODULE_COLUMNS = (
     "cut_by_edge",
     "unsure",
     "thick_slices",
+    "across_gap",
     "origin",
     "decision",
 )
 # The columns that warn, each with its short name for a viewer or the report.
-CAUTIONS = {"cut_by_edge": "cut off", "unsure": "unsure", "thick_slices": "thick slices"}
+CAUTIONS = {"cut_by_edge": "cut off", "unsure": "unsure", "thick_slices": "thick slices", "across_gap": "across a gap"}
 
 
 def cautions_of(nodule: Nodule) -> list[str]:

@@ -14,7 +14,7 @@ from monai_lung.errors import InputError
 from monai_lung.nodules.labels import refuse_distant_pieces
 from monai_lung.nodules.measure import measure_nodule
 from monai_lung.nodules.nodule import ACCEPTED, CORRECTED, FOUND, REJECTED, UNDECIDED, Nodule
-from monai_lung.nodules.provenance import has_thick_slices
+from monai_lung.nodules.provenance import with_slice_cautions
 from monai_lung.results.regions import Region
 
 # All that decides what the networks draw, as JSON values: "version", "models" by role, and "probability_map".
@@ -124,7 +124,7 @@ class Findings:
         region = Region.of(mask, box)
         refuse_distant_pieces(region.mask, scan.grid.spacing_mm, "The outline", "Erase any stray voxels.")
         measured = measure_nodule(scan, label, region.box, region.mask, CoarseLungs.of(scan))
-        self._change([self[label].redrawn(replace(measured, thick_slices=has_thick_slices(scan, region.box)), region)])
+        self._change([self[label].redrawn(with_slice_cautions(measured, scan), region)])
 
     def undo(self, *labels: int) -> None:
         """Take back each one's last decision."""

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 MASK_FILE, PROBABILITY, REPORT = "nodules.nii.gz", "probability.nii.gz", "report.html"
-SEG, SR, LUNG_MASK = "seg.dcm", "sr.dcm", "lungs.nii.gz"
+SEG, SR, RTSTRUCT, LUNG_MASK = "seg.dcm", "sr.dcm", "rtstruct.dcm", "lungs.nii.gz"
 RESAMPLED = "resampled.nii.gz"  # the CT on the masks' grid, if that is not the input's own
+LUNGS_RESAMPLED = "lungs-resampled.nii.gz"  # the same, since each job keeps its own files current
 OUTDATED = "outdated-"  # before the name of a file that no longer shows its scan's result
 
 
@@ -25,14 +26,14 @@ class Layout:
 
 NODULES = Layout(
     record="record.json",
-    files=(MASK_FILE, PROBABILITY, RESAMPLED, REPORT, SEG, SR),
+    files=(MASK_FILE, PROBABILITY, RESAMPLED, REPORT, SEG, SR, RTSTRUCT),
     scan_table="scans.csv",
     scan_columns=("seriesuid", "path", "status", "nodules", "slice_thickness_mm", "kernel", "outlines", "message"),
     nodule_table="nodules.csv",
 )
 LUNGS = Layout(
     record="lungs.json",
-    files=(LUNG_MASK,),
+    files=(LUNG_MASK, LUNGS_RESAMPLED),
     scan_table="lungs.csv",
     scan_columns=("seriesuid", "path", "status", "right_ml", "left_ml", "message"),
 )

@@ -17,7 +17,7 @@ from monai_lung.nodules.nodule import CORRECTED, MASK, POINT, UNDECIDED
 from monai_lung.nodules.result import Outlines, Result
 from monai_lung.reports.html import write_report
 from monai_lung.results.findings import Findings
-from monai_lung.results.layouts import MASK_FILE, PROBABILITY, REPORT, RESAMPLED, SEG, SR
+from monai_lung.results.layouts import MASK_FILE, PROBABILITY, REPORT, RESAMPLED, RTSTRUCT, SEG, SR
 
 SMALLEST_LEARNT_MM = 3
 
@@ -62,12 +62,12 @@ def write_outputs(result: Result, folder: Path) -> str:
     """Write the files, and say why if any is missing."""
     together(lambda: write_report(folder / REPORT, result), lambda: _write_volumes(result, folder))
     if result.scan.info.dicom_files and result.outlined:
-        from monai_lung.reports.dicom import write_seg_and_sr  # highdicom is slow to import
+        from monai_lung.reports.dicom import write_dicom_results  # highdicom is slow to import
 
         try:
-            write_seg_and_sr(folder / SEG, folder / SR, result)
+            write_dicom_results(folder / SEG, folder / SR, folder / RTSTRUCT, result)
         except InputError as error:
-            return f"No {SEG} or {SR} was written: {error}."
+            return f"No {SEG}, {SR} or {RTSTRUCT} was written: {error}."
     return ""
 
 
@@ -99,6 +99,8 @@ def _remarks(findings: Findings) -> Iterator[str]:
             yield f"Nodule {nodule.label} is under {SMALLEST_LEARNT_MM} mm, and may be a vessel."
         elif not nodule.drawn_by and (pieces := ndimage.label(finding.outline.mask, TOUCHING)[1]) > 1:
             yield f"Nodule {nodule.label} is in {pieces} separate pieces, and its widths span them all."
+        if nodule.across_gap:
+            yield f"Nodule {nodule.label} lies at a gap between slices, so its sizes rest on interpolation."
     undecided = (each.nodule for each in findings.shown if each.nodule.decision == UNDECIDED)
     if unsure := [str(nodule.label) for nodule in undecided if nodule.unsure]:
         yield f"Check the outlines that the network is unsure of: {', '.join(unsure)}."

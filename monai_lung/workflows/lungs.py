@@ -12,7 +12,7 @@ from monai_lung.ct.parallel import together
 from monai_lung.ct.reading import ScanSource, read_scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.results.folder import ResultsFolder
-from monai_lung.results.layouts import LUNG_MASK, LUNGS
+from monai_lung.results.layouts import LUNG_MASK, LUNGS, LUNGS_RESAMPLED
 from monai_lung.results.placing import Input
 from monai_lung.results.tables import Notify
 from monai_lung.workflows.batch import Outcome, Progress, logger, run_batch, scans_in
@@ -50,5 +50,7 @@ class _LungsJob:
                 lambda: write_volume(folder / LUNG_MASK, scan.to_stored(lungs), scan.stored_grid),
                 lambda: {name: round(int(np.count_nonzero(lungs == side)) * voxel_ml) for name, side in sides.items()},
             )
+            if scan.info.resampled:
+                write_volume(folder / LUNGS_RESAMPLED, scan.to_stored(scan.hu), scan.stored_grid)
             record["scan"] |= row
         return Outcome.of(source, record)

@@ -13,6 +13,7 @@ from monai_lung.ct.grid import Point
 from monai_lung.ct.parallel import together
 from monai_lung.ct.points import points_for
 from monai_lung.ct.reading import ScanSource, read_scan
+from monai_lung.ct.reading.in_memory import Image
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 from monai_lung.nodules.nodule import FOUND, POINT
@@ -35,7 +36,7 @@ NOT_EXAMINED = "The points file has no row for this scan, so it was not examined
 
 
 def segment(
-    scan: Scan | Path | str,
+    scan: Scan | Path | str | Image,
     points: ArrayLike | None = None,
     *,
     bundle: Bundle = None,
@@ -43,11 +44,13 @@ def segment(
     threshold: float | None = None,
     series: str | None = None,
     device: str | None = None,
+    spacing_mm: ArrayLike | None = None,
 ) -> Result:
     """Outline and measure the nodules at `points`, or, with none given, those that the finder finds. Writes nothing.
 
     Args:
-        scan: a DICOM folder, a NIfTI, NRRD or MetaImage file, or a `Scan`.
+        scan: a DICOM folder or zip, a NIfTI, NRRD or MetaImage file, a `Scan`, a SimpleITK image, a nibabel image,
+            a MetaTensor, or an axial (slice, row, column) array of HU.
         points: one (x, y, z) inside each nodule, in LPS millimetres.
         bundle: the outliner's bundle folder, or its loaded `Model`. The shipped one by default.
         detector: likewise for the finder.
@@ -55,13 +58,14 @@ def segment(
         series: which series to take from a folder that holds several.
         device: "cuda", "cuda:N" or "cpu", to run the networks through torch. By default ONNX Runtime runs them on the
             CPU, which is faster than torch there.
+        spacing_mm: for an array only, its spacing as (slice, row, column).
 
     Raises:
         InputError: the scan, a point, a bundle or the device cannot be used; the message says why.
     """
     points_mm = None if points is None else _as_points(points)
     pipeline = load_pipeline(bundle, detector, threshold, device, search=points_mm is None)
-    result = pipeline(scan if isinstance(scan, Scan) else read_scan(scan, series), points_mm)
+    result = pipeline(scan if isinstance(scan, Scan) else read_scan(scan, series, spacing_mm=spacing_mm), points_mm)
     return with_origin(result, FOUND if points_mm is None else POINT)
 
 

@@ -11,7 +11,7 @@ import SimpleITK as sitk
 
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.errors import InputError
-from monai_lung.reports.dicom import write_seg_and_sr
+from monai_lung.reports.dicom import write_dicom_results
 from monai_lung.reports.dicom_sr import MEASURES
 from monai_lung.reports.nodule_table import nodule_row
 from monai_lung.workflows.measure import measure
@@ -52,7 +52,7 @@ def two_nodules():
 def write(folder, slices, run=lambda scan: measure(scan, two_nodules())):
     save_slices(slices, folder / "ct")
     result = run(read_scan(folder / "ct"))
-    write_seg_and_sr(folder / "seg.dcm", folder / "sr.dcm", result)
+    write_dicom_results(folder / "seg.dcm", folder / "sr.dcm", folder / "rtstruct.dcm", result)
     return result
 
 
@@ -282,6 +282,6 @@ def test_a_librarys_failure_is_placed_without_blaming_the_ct_or_quoting_it(tmp_p
 def test_real_scans_pass_both_tools(tmp_path, real_data, patient, mask):
     scan = read_scan(real_data / "scans" / patient)
     result = measure(scan, read_mask(real_data / "references" / patient / f"{mask}.nii.gz", scan))
-    write_seg_and_sr(tmp_path / "seg.dcm", tmp_path / "sr.dcm", result)
+    write_dicom_results(tmp_path / "seg.dcm", tmp_path / "sr.dcm", tmp_path / "rtstruct.dcm", result)
     assert_dcmqi_agrees(tmp_path, result)
     assert not dciodvfy_errors(tmp_path / "seg.dcm") | dciodvfy_errors(tmp_path / "sr.dcm")

@@ -6,14 +6,10 @@ import pytest
 import SimpleITK as sitk
 
 from monai_lung.ct.reading import read_mask, read_scan
-from monai_lung.reports.dicom_rtstruct import build_structure_set
-from monai_lung.reports.dicom_seg import build_segmentation
-from monai_lung.reports.dicom_sources import source_planes
+from monai_lung.reports.dicom import write_dicom_results
 from monai_lung.workflows.measure import measure
 from tests.dicom_series import as_enhanced, irregular_slices, make_slices, random_storage, save_slices, zipped
 from tests.reports.test_dicom import dciodvfy_errors, tool, without_type_2
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def write(folder, slices):
@@ -23,8 +19,7 @@ def write(folder, slices):
     drawn = np.zeros(scan.source_slices.shape, np.uint16)
     drawn[1:4, 1:6, 1:6], drawn[2, 3, 2:4], drawn[5, 6, 5:7] = 2, 0, 300
     result = measure(scan, scan.to_axial(scan.source_slices.labels_on_grid(drawn)))
-    segmentation = build_segmentation(result, *source_planes(scan, result.labels))
-    build_structure_set(result, segmentation).save_as(folder / "rtstruct.dcm")
+    write_dicom_results(folder / "seg.dcm", folder / "sr.dcm", folder / "rtstruct.dcm", result)
     assert np.array_equal(read_mask(folder / "rtstruct.dcm", scan), result.labels)
     return result
 

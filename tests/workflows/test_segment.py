@@ -5,11 +5,14 @@ import numpy as np
 import pytest
 
 import monai_lung
+from monai_lung.ct.grid import Grid
 from monai_lung.ct.lungs import NoLungsError
+from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
+from monai_lung.workflows.lungs import mask_lungs
 from monai_lung.workflows.segment import segment_scans
-from tests.dicom_series import make_slices, save_slices, stored_as, write_series
+from tests.dicom_series import make_slices, save_slices, stored_as, write_series, zipped
 from tests.threshold_models import (
     AIR_MM,
     BALL_MM,
@@ -135,11 +138,44 @@ def test_a_nodule_across_missing_slices_is_marked_and_the_resampled_ct_lies_besi
     for unchanged in (False, True):  # the resampled CT is no scan of the second run
         [outcome] = segment_scans([tmp_path], tmp_path / "out", [BALL_MM, OTHER_BALL_MM], bundle=outliner())
         assert outcome.unchanged == unchanged and "resampled" in outcome.message
-    assert [row["thick_slices"] for row in rows_of(tmp_path / "out/nodules.csv")] == ["True", "False"]
+    for column in ("thick_slices", "across_gap"):
+        assert [row[column] for row in rows_of(tmp_path / "out/nodules.csv")] == ["True", "False"]
+    assert "Nodule 1 lies at a gap" in outcome.message
+    for name in ("report.html", "seg.dcm", "sr.dcm", "rtstruct.dcm"):
+        assert b"across a gap" in (tmp_path / "out" / outcome.source.id / name).read_bytes()
     ct, mask = (
         nibabel.load(tmp_path / "out" / outcome.source.id / f"{name}.nii.gz") for name in ("resampled", "nodules")
     )
     assert np.allclose(ct.affine, mask.affine) and np.median(ct.get_fdata()[mask.get_fdata() == 2]) == 30
+
+
+def test_every_series_of_a_zip_with_a_tilted_one_among_them(tmp_path):
+    chest = chest_scan()
+    affine = chest.grid.affine.copy()
+    affine[1, 0] = affine[2, 0] * np.tan(np.radians(10))
+    write_series(tmp_path / "ct/a", chest.hu, chest.grid, SeriesInstanceUID="1.1")
+    write_series(tmp_path / "ct/b", chest.hu, Grid(chest.hu.shape, affine), SeriesInstanceUID="1.2")
+    archive, out = zipped(tmp_path / "ct"), tmp_path / "out"
+    for unchanged in (False, True):
+        outcomes = segment_scans([archive], out, bundle=outliner(), detector=finder(), series="all")
+        assert [(each.source.id, each.unchanged) for each in outcomes] == [("1.1", unchanged), ("1.2", unchanged)]
+    straight, tilted = np.reshape([float(row["volume_mm3"]) for row in rows_of(out / "nodules.csv")], (2, 2))
+    assert tilted == pytest.approx(straight, rel=0.15)
+    scan = read_scan(archive, "1.2")
+    assert np.array_equal(read_mask(out / "1.2/rtstruct.dcm", scan), read_mask(out / "1.2/nodules.nii.gz", scan))
+    mask_lungs([archive], out, series="1.2")
+    assert np.array_equal(read_scan(out / "1.2/lungs-resampled.nii.gz").hu, scan.hu)
+
+
+def test_images_in_memory_give_the_files_result(tmp_path):
+    scan = crop_scan()
+    path = save(scan, tmp_path / "ct.nii")
+    expected = monai_lung.segment(path, BALL_MM, bundle=outliner()).labels
+    assert expected.any()
+    assert np.array_equal(monai_lung.segment(nibabel.load(path), BALL_MM, bundle=outliner()).labels, expected)
+    point_mm = BALL_MM - scan.grid.to_mm((0, 0, 0))
+    result = monai_lung.segment(scan.hu, point_mm, bundle=outliner(), spacing_mm=scan.grid.spacing_mm)
+    assert np.array_equal(result.labels, expected)
 
 
 def test_a_probability_map_covers_earlier_findings_too(tmp_path):
@@ -167,12 +203,12 @@ def test_the_tables_the_record_and_the_patients_privacy(tmp_path):
 
     folder = output / outcome.source.id
     record = json.loads((folder / "record.json").read_bytes())
-    assert set(record["files"]) == {"nodules.nii.gz", "report.html", "seg.dcm", "sr.dcm"}
+    assert set(record["files"]) == {"nodules.nii.gz", "report.html", "seg.dcm", "sr.dcm", "rtstruct.dcm"}
     assert (record["format_version"], record["versions"]["monai_lung"]) == (2, monai_lung.__version__)
     assert record["runs"][0]["models"]["outliner"]["weights_sha256"] == "a" * 64
     for secret in (b"Secret", b"Hidden77", b"19500102"):
         holders = {path.name for path in output.rglob("*") if path.is_file() and secret in path.read_bytes()}
-        assert holders == {"seg.dcm", "sr.dcm"}
+        assert holders == {"seg.dcm", "sr.dcm", "rtstruct.dcm"}
 
 
 def test_headers_that_allow_no_seg_cost_only_the_seg(tmp_path):

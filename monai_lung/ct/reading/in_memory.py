@@ -49,7 +49,7 @@ def volume_of(image: Image, spacing_mm: ArrayLike | None = None) -> tuple[np.nda
 
 def array_of(array: Any) -> np.ndarray:
     """A copy, since reading changes values in place."""
-    values = np.array(array.detach().cpu().float().numpy() if hasattr(array, "detach") else array)
+    values = np.asarray(array.detach().cpu().float().numpy() if hasattr(array, "detach") else array).copy("K")
     if values.dtype.kind not in "biuf":
         raise InputError(f"{IN_MEMORY} holds values of type {values.dtype}, not real numbers.")
     return values.view(np.uint8) if values.dtype == bool else values
