@@ -38,6 +38,7 @@ class Result:
     outlines: Outlines | None = field(default=None, repr=False)
     candidates: list[Candidate] = field(default_factory=list, repr=False)
     notes: list[str] = field(default_factory=list)  # what the stages have to say about the scan as a whole
+    faint_candidates: list[Candidate] = field(default_factory=list, repr=False)  # just under the threshold, best first
 
     @classmethod
     def empty(cls, scan: Scan) -> "Result":
