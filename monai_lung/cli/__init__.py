@@ -5,7 +5,20 @@ import sys
 from collections.abc import Sequence
 
 from monai_lung import __version__
-from monai_lung.cli import bundles, compare, demo, evaluate, finetune, lungs, measure, prepare, remove, segment, share
+from monai_lung.cli import (
+    bundles,
+    compare,
+    demo,
+    evaluate,
+    finetune,
+    lungs,
+    measure,
+    prepare,
+    remove,
+    review,
+    segment,
+    share,
+)
 from monai_lung.errors import InputError
 
 INTERRUPTED = 130
@@ -18,7 +31,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (segment, lungs, measure, remove, prepare, evaluate, bundles, finetune, compare, share, demo):
+    on_scans = (segment, review, lungs, measure, remove)
+    for command in (*on_scans, prepare, evaluate, bundles, finetune, compare, share, demo):
         command.add_command(subparsers)
     return parser
 

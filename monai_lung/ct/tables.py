@@ -67,7 +67,7 @@ def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str
             padded = cells + [""] * (len(columns) - len(cells))
             row = Row(dict(zip(columns, padded, strict=False)), path, header_line + reader.line_num, decimal_marks)
             _check_row(row, surplus=cells[len(columns) :])
-            decimal_marks.update(mark for column in required for mark in _decimal_mark(row[column]))
+            decimal_marks.update(mark for name in (*required, *optional) for mark in _decimal_mark(row.get(name, "")))
             rows.append(row)
     except csv.Error as error:
         line = header_line + reader.line_num

@@ -8,11 +8,12 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
 from monai_lung import __version__
-from monai_lung.nodules.nodule import FOUND, Nodule
+from monai_lung.nodules.nodule import FOUND, UNDECIDED, Nodule
 from monai_lung.nodules.result import Result
 from monai_lung.reports.nodule_table import cautions_of
 
 OUTLINE_RGB = (255, 196, 0)
+LONGEST_LABEL = 64
 
 
 def new_series(number: int, description: str) -> dict[str, Any]:
@@ -61,9 +62,9 @@ def build_segmentation(result: Result, sources: list[Dataset], planes: np.ndarra
 
 
 def _segment_label(nodule: Nodule) -> str:
-    """Viewers show an SR's measurements without its cautions, but they do show this."""
-    cautions = ", ".join(cautions_of(nodule))
-    return f"Nodule {nodule.label} ({cautions})" if cautions else f"Nodule {nodule.label}"
+    """Viewers show an SR's measurements without its cautions or the decision, but they do show this."""
+    remarks = ", ".join(word for word in (*cautions_of(nodule), nodule.decision) if word != UNDECIDED)
+    return f"Nodule {nodule.label} ({remarks})"[:LONGEST_LABEL] if remarks else f"Nodule {nodule.label}"
 
 
 def _algorithm(nodule: Nodule) -> dict[str, Any]:

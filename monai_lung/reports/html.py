@@ -12,6 +12,7 @@ from monai_lung.nodules.provenance import scan_notes
 from monai_lung.nodules.result import Result
 from monai_lung.reports.nodule_table import cautions_of, nodule_row
 from monai_lung.reports.pictures import VIEWING_WINDOW_HU, nodule_pictures, overview_pictures
+from monai_lung.reports.progress import Progress
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("monai_lung.reports"),
@@ -22,7 +23,8 @@ TEMPLATES = jinja2.Environment(
 )
 
 
-def write_report(path: Path, result: Result) -> None:
+def write_report(path: Path, result: Result, progress: Progress | None = None) -> None:
+    """`progress` also knows of the rejected findings, which a result lacks."""
     scan = result.scan
     page = TEMPLATES.get_template("report.html").render(
         version=__version__,
@@ -32,6 +34,7 @@ def write_report(path: Path, result: Result) -> None:
         models=_models_of(result),
         notes=list(dict.fromkeys([*scan_notes(scan), *result.notes])),
         count=len(result.outlined),
+        progress=progress or Progress.of(map(vars, result.nodules)),
         shows_lungs=result.lungs is not None,
         overview=overview_pictures(result),
         rows=[

@@ -1,18 +1,19 @@
 """A results folder as a user's program sees it: each scan's findings, and decisions about them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
+from monai_lung.reports.cohort import Entry
 from monai_lung.results.findings import Findings
 from monai_lung.results.folder import ResultsFolder
 from monai_lung.results.layouts import NODULES
 from monai_lung.results.placing import Input
 from monai_lung.results.store import ScanStore
-from monai_lung.results.tables import Notify, write_tables
+from monai_lung.results.tables import Notify, read_cohort, write_tables
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,19 @@ class Results:
         """A copy, with the rejected ones too."""
         return self._store(scan_id).findings
 
+    def current_findings(self, scan_id: str) -> Findings:
+        """As `edit` would yield them: a mask that the user has saved over ours is measured first."""
+        self._store(scan_id)
+        with self._changing(scan_id) as store:
+            return store.findings
+
+    def cohort(self) -> list[Entry]:
+        """Every scan, the failed ones too. Those that need attention come first."""
+        return read_cohort(self._results)
+
+    def input_of(self, scan_id: str) -> Input:
+        return self._store(scan_id).input
+
     def scan(self, scan_id: str) -> Scan:
         """Read the CT from where it was. InputError if it is missing or has changed."""
         return self._store(scan_id).scan
@@ -59,20 +73,37 @@ class Results:
             else:
                 store.save()
         if write_outputs:
-            write_tables(self._results, self._notify)
+            self.catch_up()
 
     def write_outputs(self) -> None:
         """Bring every scan's files and the tables up to date. InputError at the end if any scan's could not be."""
+        failures = self._finish(self.scan_ids())
+        write_tables(self._results, self._notify)
+        if failures:
+            raise InputError("\n".join(failures))
+
+    def catch_up(self, skip: Collection[str] = (), tables: bool = True) -> None:
+        """Write the files that saved decisions have outdated, but for the scans in `skip`. `notify` hears of errors."""
+        behind = [
+            record["scan"]["seriesuid"]
+            for record in self._results.records()
+            if record.get("files") == {} and not record.get("setback", {}).get("outdated")
+        ]
+        # `skip` is asked at the last moment, since a reviewer may come back to a scan meanwhile.
+        for failure in self._finish(scan_id for scan_id in behind if scan_id not in skip):
+            self._notify(f"The decisions are saved, but the scan's files are not yet written. {failure}")
+        if tables:
+            write_tables(self._results, self._notify)
+
+    def _finish(self, scan_ids: Iterable[str]) -> list[str]:
         failures = []
-        for scan_id in self.scan_ids():
+        for scan_id in scan_ids:
             try:
                 with self._changing(scan_id) as store:
                     store.finish()
             except InputError as error:
                 failures.append(f"{scan_id}: {error}")
-        write_tables(self._results, self._notify)
-        if failures:
-            raise InputError("\n".join(failures))
+        return failures
 
     @contextmanager
     def _changing(self, scan_id: str) -> Iterator[ScanStore]:

@@ -9,22 +9,28 @@ from typing import Any
 import numpy as np
 
 from monai_lung.ct.grid import Box
-from monai_lung.nodules.nodule import Nodule
+from monai_lung.nodules.nodule import Candidate, Nodule
 from monai_lung.results.findings import Finding, Findings, Run
 from monai_lung.results.regions import Region
 
 Json = dict[str, Any]
-_PLAIN = ("search_is_current", "last_mask", "corrected_run", "notes")
+_PLAIN = ("search_is_current", "last_mask", "corrected_run", "notes", "confirmed_empty")
 _MEASURES = [each.name for each in fields(Nodule) if each.name not in ("box", "drawn_by")]
 
 
 def encode(findings: Findings) -> Json:
     runs: list[Run] = []  # each is long, and many findings share it
+    maps: dict[int, Json] = {}  # likewise, since a decision leaves the outliner's probabilities as they were
 
     def number_of(run: Run | None) -> int | None:
         if run and run not in runs:
             runs.append(run)
         return runs.index(run) if run else None
+
+    def place_of(probabilities: tuple[Box, np.ndarray]) -> int:
+        if id(probabilities) not in maps:
+            maps[id(probabilities)] = _packed(*probabilities)
+        return list(maps).index(id(probabilities))
 
     def encoded(finding: Finding) -> Json:
         return {
@@ -34,7 +40,7 @@ def encode(findings: Findings) -> Json:
             "same_as": finding.same_as,
             "mask_path": finding.mask_path,
             "run": number_of(finding.run),
-            "probabilities": finding.probabilities and _packed(*finding.probabilities),
+            "probabilities": finding.probabilities and place_of(finding.probabilities),
             "earlier": [encoded(each) for each in finding.earlier],
         }
 
@@ -43,11 +49,15 @@ def encode(findings: Findings) -> Json:
         "retired_labels": sorted(findings.retired_labels),
         "search": number_of(findings.search),
         "runs": runs,
+        "probabilities": list(maps.values()),
+        "faint": [{"point_mm": each.point_mm, "probability": each.probability} for each in findings.faint],
         **{name: deepcopy(getattr(findings, name)) for name in _PLAIN},
     }
 
 
 def decode(record: Json) -> Findings:
+    maps = dict(enumerate(map(_unpacked, record["probabilities"])))
+
     def run_of(number: int | None) -> Run | None:
         return None if number is None else record["runs"][number]
 
@@ -63,7 +73,7 @@ def decode(record: Json) -> Findings:
             entry["same_as"],
             entry["mask_path"],
             run,
-            entry["probabilities"] and _unpacked(entry["probabilities"]),
+            maps.get(entry["probabilities"]),
             tuple(map(decoded, entry["earlier"])),
         )
 
@@ -71,6 +81,7 @@ def decode(record: Json) -> Findings:
         {entry["label"]: decoded(entry) for entry in record["findings"]},
         set(record["retired_labels"]),
         run_of(record["search"]),
+        faint=[Candidate(tuple(each["point_mm"]), each["probability"]) for each in record["faint"]],
         **{name: deepcopy(record[name]) for name in _PLAIN},
     )
 

@@ -1,9 +1,11 @@
 """A scan's findings, and what a user can decide about them. Nothing here touches a file."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,12 +15,15 @@ from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 from monai_lung.nodules.labels import refuse_distant_pieces
 from monai_lung.nodules.measure import measure_nodule
-from monai_lung.nodules.nodule import ACCEPTED, CORRECTED, FOUND, REJECTED, UNDECIDED, Nodule
+from monai_lung.nodules.nodule import ACCEPTED, CORRECTED, FOUND, MASK, REJECTED, UNDECIDED, Candidate, Nodule
 from monai_lung.nodules.provenance import with_slice_cautions
+from monai_lung.reports.progress import Progress
 from monai_lung.results.regions import Region
 
 # All that decides what the networks draw, as JSON values: "version", "models" by role, and "probability_map".
 Run = dict[str, Any]
+# Finding the lungs takes longer than all else in a correction.
+_lungs: WeakKeyDictionary[Scan, CoarseLungs | None] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +36,7 @@ class Finding:
     same_as: int | None = None  # the finding that this point turned out to lie in
     mask_path: str | None = None  # the last mask of the user's that held it
     run: Run | None = field(default=None, repr=False)
-    probabilities: tuple[Box, np.ndarray] | None = field(default=None, repr=False)
+    probabilities: tuple[Box, np.ndarray] | None = field(default=None, repr=False)  # the outliner's
     earlier: tuple["Finding", ...] = field(default=(), repr=False)  # what it was before each decision, oldest first
 
     @property
@@ -84,6 +89,8 @@ class Findings:
     # that were erased. A repeat of that run would bring them back.
     corrected_run: dict[str, Any] | None = None
     notes: dict[str, list[str]] = field(default_factory=dict)  # about the whole scan, by what wrote them
+    faint: list[Candidate] = field(default_factory=list)  # what the search left just under its threshold, best first
+    confirmed_empty: bool = False  # the user looked, and agrees that there is no nodule
 
     def __iter__(self) -> Iterator[Finding]:
         return (self.by_label[label] for label in sorted(self.by_label))
@@ -104,6 +111,18 @@ class Findings:
     def outlines(self) -> dict[int, Region]:
         return {each.label: each.outline for each in self if each.outline}
 
+    @property
+    def progress(self) -> Progress:
+        return Progress.of((vars(each.nodule) for each in self), self.confirmed_empty)
+
+    @property
+    def revision(self) -> str:
+        """Changes with every outline and decision, so that nobody decides about what they have not seen."""
+        states = [
+            (each.label, each.nodule.decision, len(each.earlier), each.region and each.region.key) for each in self
+        ]
+        return hashlib.sha256(f"{states} {self.confirmed_empty}".encode()).hexdigest()
+
     def accept(self, *labels: int) -> None:
         for label in labels:
             if self[label].nodule.box is None:
@@ -115,16 +134,13 @@ class Findings:
 
     def correct(self, label: int, mask: np.ndarray, scan: Scan, box: Box | None = None) -> None:
         """Replace an outline by a mask of the whole axial scan, or of `box` in it."""
-        box = box or tuple(slice(0, size) for size in scan.hu.shape)
-        box = tuple(slice(*part.indices(size)[:2]) for part, size in zip(box, scan.hu.shape, strict=True))
-        if mask.shape != scan.hu[box].shape:
-            raise InputError(f"The outline has the shape {mask.shape}, but must have {scan.hu[box].shape}.")
-        if not mask.any():
-            raise InputError(f"The outline is empty. To leave finding {label} out, reject it.")
-        region = Region.of(mask, box)
-        refuse_distant_pieces(region.mask, scan.grid.spacing_mm, "The outline", "Erase any stray voxels.")
-        measured = measure_nodule(scan, label, region.box, region.mask, CoarseLungs.of(scan))
-        self._change([self[label].redrawn(with_slice_cautions(measured, scan), region)])
+        self._change([self[label].redrawn(*_measured(label, mask, scan, box))])
+
+    def draw(self, mask: np.ndarray, scan: Scan, box: Box | None = None) -> int:
+        """Add an accepted finding with a mask as `correct` takes it, and return its label."""
+        nodule, region = _measured(self.free_label(), mask, scan, box)
+        self._change([Finding(replace(nodule, origin=MASK), region).decided(ACCEPTED)])
+        return nodule.label
 
     def undo(self, *labels: int) -> None:
         """Take back each one's last decision."""
@@ -172,3 +188,17 @@ class Findings:
     def _reopen(self) -> None:
         """What is taken back may have stood in the way of the search's findings, or of a mask's."""
         self.search_is_current, self.last_mask = False, None
+
+
+def _measured(label: int, mask: np.ndarray, scan: Scan, box: Box | None) -> tuple[Nodule, Region]:
+    box = box or tuple(slice(0, size) for size in scan.hu.shape)
+    box = tuple(slice(*part.indices(size)[:2]) for part, size in zip(box, scan.hu.shape, strict=True))
+    if mask.shape != scan.hu[box].shape:
+        raise InputError(f"The outline has the shape {mask.shape}, but must have {scan.hu[box].shape}.")
+    if not mask.any():
+        raise InputError(f"The outline would be empty. To leave finding {label} out, reject it.")
+    region = Region.of(mask, box)
+    refuse_distant_pieces(region.mask, scan.grid.spacing_mm, "The outline", "Erase any stray voxels.")
+    if scan not in _lungs:
+        _lungs[scan] = CoarseLungs.of(scan)
+    return with_slice_cautions(measure_nodule(scan, label, region.box, region.mask, _lungs[scan]), scan), region

@@ -6,6 +6,7 @@ MASK_FILE, PROBABILITY, REPORT = "nodules.nii.gz", "probability.nii.gz", "report
 SEG, SR, RTSTRUCT, LUNG_MASK = "seg.dcm", "sr.dcm", "rtstruct.dcm", "lungs.nii.gz"
 RESAMPLED = "resampled.nii.gz"  # the CT on the masks' grid, if that is not the input's own
 LUNGS_RESAMPLED = "lungs-resampled.nii.gz"  # the same, since each job keeps its own files current
+INDEX = "index.html"
 OUTDATED = "outdated-"  # before the name of a file that no longer shows its scan's result
 
 
@@ -28,7 +29,17 @@ NODULES = Layout(
     record="record.json",
     files=(MASK_FILE, PROBABILITY, RESAMPLED, REPORT, SEG, SR, RTSTRUCT),
     scan_table="scans.csv",
-    scan_columns=("seriesuid", "path", "status", "nodules", "slice_thickness_mm", "kernel", "outlines", "message"),
+    scan_columns=(
+        "seriesuid",
+        "path",
+        "status",
+        "nodules",
+        "slice_thickness_mm",
+        "kernel",
+        "outlines",
+        "message",
+        "review",
+    ),
     nodule_table="nodules.csv",
 )
 LUNGS = Layout(

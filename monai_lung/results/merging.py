@@ -6,16 +6,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from monai_lung.ct.grid import Point
+import numpy as np
+
+from monai_lung.ct.boxes import bounding_box
+from monai_lung.ct.grid import Box, Point
 from monai_lung.nodules.measure import measure_nodule
 from monai_lung.nodules.measure.volume_interval import volume_interval_mm3
-from monai_lung.nodules.nodule import ACCEPTED, FOUND, POINT, REJECTED, UNDECIDED, Nodule
+from monai_lung.nodules.nodule import ACCEPTED, FOUND, POINT, REJECTED, UNDECIDED, Candidate, Nodule
 from monai_lung.nodules.provenance import with_origin
 from monai_lung.nodules.result import Result
 from monai_lung.results.findings import Finding, Findings, Run
 from monai_lung.results.regions import Region
 
 SAME_AS = "same nodule as label "
+PROBABILITY_STEPS = 64
 # A point to outline, with the label that it already has, if any.
 Task = tuple[Point, int | None]
 
@@ -44,6 +48,7 @@ def add_search(findings: Findings, result: Result, run: Run) -> None:
         findings.put(finding.with_nodule(label=labels.get(label) or findings.free_label()))
     findings.search, findings.search_is_current = run, True
     findings.notes["search"] = list(result.notes)
+    findings.faint = [Candidate(each.point_mm, each.probability) for each in result.faint_candidates]
 
 
 def points_to_outline(findings: Findings, points_mm: Sequence[Point], run: Run) -> list[Task]:
@@ -138,7 +143,10 @@ def outlines_key(outlines: Mapping[int, Region]) -> str:
 
 
 def _findings_in(result: Result, run: Run | None) -> list[Finding]:
-    probabilities = result.outlines.probabilities if result.outlines and run and run["probability_map"] else {}
+    probabilities = result.outlines.probabilities if result.outlines else {}
+    if not (run and run["probability_map"]):
+        outlined = {each.label for each in result.outlined}
+        probabilities = {label: _coarse(*each) for label, each in probabilities.items() if label in outlined}
     return [
         Finding(
             nodule,
@@ -148,6 +156,12 @@ def _findings_in(result: Result, run: Run | None) -> list[Finding]:
         )
         for nodule in result.nodules
     ]
+
+
+def _coarse(box: Box, probability: np.ndarray) -> tuple[Box, np.ndarray]:
+    """Enough to make an outline tighter or looser, in a small part of the space."""
+    steps = np.rint(probability * PROBABILITY_STEPS)
+    return Region.of(steps > 0, box).box, (steps[bounding_box(steps > 0)] / PROBABILITY_STEPS).astype(np.float16)
 
 
 def _pairs(

@@ -16,6 +16,7 @@ from monai_lung.nodules.labels import TOUCHING
 from monai_lung.nodules.nodule import CORRECTED, MASK, POINT, UNDECIDED
 from monai_lung.nodules.result import Outlines, Result
 from monai_lung.reports.html import write_report
+from monai_lung.reports.progress import Progress
 from monai_lung.results.findings import Findings
 from monai_lung.results.layouts import MASK_FILE, PROBABILITY, REPORT, RESAMPLED, RTSTRUCT, SEG, SR
 
@@ -52,15 +53,16 @@ def result_of(findings: Findings, scan: Scan, lungs: CoarseLungs | None) -> Resu
         labels[region.box][region.mask] = label
     models = findings.search["models"] if findings.search else {}
     result = Result([each.nodule for each in shown], scan, labels, lungs, models, notes=_notes(findings))
-    if any(run and run["probability_map"] for run in (findings.search, *(each.run for each in shown))):
-        probabilities = {each.label: each.probabilities for each in shown if each.probabilities}
+    asked = [each for each in shown if each.run and each.run["probability_map"]]
+    if asked or (findings.search and findings.search["probability_map"]):
+        probabilities = {each.label: each.probabilities for each in asked if each.probabilities}
         result.outlines = Outlines(labels.shape, probabilities)
     return result
 
 
-def write_outputs(result: Result, folder: Path) -> str:
+def write_outputs(result: Result, progress: Progress, folder: Path) -> str:
     """Write the files, and say why if any is missing."""
-    together(lambda: write_report(folder / REPORT, result), lambda: _write_volumes(result, folder))
+    together(lambda: write_report(folder / REPORT, result, progress), lambda: _write_volumes(result, folder))
     if result.scan.info.dicom_files and result.outlined:
         from monai_lung.reports.dicom import write_dicom_results  # highdicom is slow to import
 

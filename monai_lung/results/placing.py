@@ -48,6 +48,15 @@ class Input:
         sources = find_scans([self.path], self.series_uid or None)
         return next((replace(each, id=self.id) for each in sources if each.path.resolve() == self.path), None)
 
+    def find_unchanged(self) -> ScanSource:
+        source = self.find()
+        if source is None or Input.of(source).sha256 != self.sha256:
+            raise InputError(
+                f"{self.path} is missing or has changed. If the scan was moved or renamed, "
+                "run `monai-lung segment` on it with this output folder, and its findings will follow it."
+            )
+        return source
+
     def new_record(self, results: ResultsFolder, row: dict[str, object]) -> Record:
         return new_record(
             input_sha256=self.sha256,

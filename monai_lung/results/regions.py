@@ -41,7 +41,7 @@ class Region:
         return bool(self.overlap(Region(tuple(slice(at, at + 1) for at in voxel), np.ones((1, 1, 1), bool))))
 
     def overlap(self, other: "Region") -> int:
-        shared = self._shared_with(other)
+        shared = self.shared_with(other)
         return int(np.count_nonzero(self.mask[shared[0]] & other.mask[shared[1]])) if shared else 0
 
     def is_same_place(self, other: "Region") -> bool:
@@ -52,11 +52,11 @@ class Region:
         """What is left of `mask`."""
         mask = self.mask.copy()
         for other in others:
-            if shared := self._shared_with(other):
+            if shared := self.shared_with(other):
                 mask[shared[0]] &= ~other.mask[shared[1]]
         return mask
 
-    def _shared_with(self, other: "Region") -> tuple[Box, ...]:
+    def shared_with(self, other: "Region") -> tuple[Box, ...]:
         """The part that the boxes share, as indices into each mask. Empty if they share none."""
         spans = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(self.box, other.box, strict=True)]
         if any(start >= stop for start, stop in spans):

@@ -139,19 +139,13 @@ class ScanStore:
         in_the_way = (name for name in NODULES.files if name not in keep and self.files.is_users(name))
         self.told += map(self.files.move_aside, in_the_way)
         with self.results.writing_files(self.record, keep) as folder:
-            missing = write_outputs(result, folder)
+            missing = write_outputs(result, self.findings.progress, folder)
             self.record["scan"]["message"] = f"{scan_row(self.findings)['message']} {missing}".strip()
             self.record["files_for"] = [self.input.id, __version__]
 
     def _read_scan(self) -> Scan:
         if self._scan is None:
-            source = self._source or self.input.find()
-            if source is None or (not self._source and Input.of(source).sha256 != self.input.sha256):
-                raise InputError(
-                    f"{self.input.path} is missing or has changed. If the scan was moved or renamed, "
-                    "run `monai-lung segment` on it with this output folder, and its findings will follow it."
-                )
-            self._scan = read_scan(source)
+            self._scan = read_scan(self._source or self.input.find_unchanged())
         return self._scan
 
     def _is_on_grid(self, scan: Scan) -> bool:

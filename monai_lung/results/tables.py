@@ -1,12 +1,16 @@
-"""The tables at the top of an output folder. They hold nothing that the scans' records do not."""
+"""The tables and the index page at the top of an output folder. They hold nothing that the scans' records do not."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from monai_lung.nodules.nodule import REJECTED
+from monai_lung.reports.cohort import Entry, cohort_of, cohort_page
 from monai_lung.reports.nodule_table import NODULE_COLUMNS
+from monai_lung.reports.progress import Progress
 from monai_lung.reports.table import write_table
 from monai_lung.results.folder import Record, ResultsFolder
+from monai_lung.results.layouts import INDEX, REPORT
 from monai_lung.results.migration import upgraded_rows
 from monai_lung.results.own_files import OwnFiles
 
@@ -27,11 +31,35 @@ def write_tables(results: ResultsFolder, notify: Notify) -> int:
     """Rebuild them, and return the number of scans. `notify` hears of a table that was edited or is open."""
     layout, files = results.layout, OwnFiles(results.root)
     with results.lock(LOCK):
-        parts = [_rows_of(record) for record in results.records()]
-        _replace(files, layout.scan_table, layout.scan_columns, [scan for scan, _ in parts], notify)
+        entries = [_entry_of(record) for record in results.records()]
+        _replace(files, layout.scan_table, layout.scan_columns, [each.row for each in entries], notify)
         if layout.nodule_table:
-            _replace(files, layout.nodule_table, NODULE_COLUMNS, [row for _, rows in parts for row in rows], notify)
-    return len(parts)
+            rows = [row for each in entries for row in each.nodules]
+            _replace(files, layout.nodule_table, NODULE_COLUMNS, rows, notify)
+            _write_index(files, cohort_of(entries), notify)
+    return len(entries)
+
+
+def read_cohort(results: ResultsFolder) -> list[Entry]:
+    return cohort_of([_entry_of(record) for record in results.records()])
+
+
+def _entry_of(record: Record) -> Entry:
+    row, nodules = _rows_of(record)
+    if "files" not in record or record.get("setback", {}).get("outdated"):
+        return Entry(row, nodules)
+    rejected = [each for each in record.get("findings", ()) if each["decision"] == REJECTED]
+    progress = Progress.of([*nodules, *rejected], record.get("confirmed_empty", False))
+    return Entry(row | {"review": progress.state}, nodules, progress, REPORT in record["files"])
+
+
+def _write_index(files: OwnFiles, cohort: list[Entry], notify: Notify) -> None:
+    """The name is so common that a user's file keeps it."""
+    if files.is_users(INDEX):
+        notify(f"{files.folder / INDEX} is your own file, so the list of scans was not written there.")
+        return
+    with files.replacing([INDEX]) as staging:
+        (staging / INDEX).write_text(cohort_page(cohort), encoding="utf-8", errors="backslashreplace")
 
 
 def _rows_of(record: Record) -> tuple[Row, list[Row]]:

@@ -10,8 +10,9 @@ from typing import Any, Protocol
 
 from monai_lung.ct.reading import ScanSource, find_scans
 from monai_lung.errors import InputError
+from monai_lung.results import Results
 from monai_lung.results.folder import FAILED, OK, Record, ResultsFolder
-from monai_lung.results.layouts import LAYOUTS, Layout
+from monai_lung.results.layouts import LAYOUTS, NODULES, Layout
 from monai_lung.results.placing import Input, Placer
 from monai_lung.results.tables import Notify, refuse_foreign_tables, write_tables
 
@@ -104,6 +105,9 @@ def run_batch(
             for index in reversed(range(len(sources))):
                 if index % ranks != rank:
                     _run_scan(job, sources[index], placer, raising)
+        if job.layout == NODULES and rank == 0:  # a review of other scans may have been killed
+            ids = {source.id for source in (*sources, *(outcome.source for outcome in outcomes))}
+            Results(output, notify).catch_up(skip=ids, tables=False)
     finally:
         for each in results.with_each_layout():
             if each.layout == job.layout or (placer.has_moved_any and (output / each.layout.scan_table).exists()):

@@ -199,7 +199,7 @@ class User:
 
 
 def test_a_swap_of_names_with_an_edited_mask_is_finished_after_a_kill_at_any_moment(study, monkeypatch):
-    monkeypatch.setattr("monai_lung.results.outputs.write_report", lambda path, _: path.write_text("slow to draw"))
+    monkeypatch.setattr("monai_lung.results.outputs.write_report", lambda path, *_: path.write_text("slow to draw"))
     study.add_scan("b", 40)
     study.segment()
     study.draw(study.mask_path(), 2 * cube(1, 1))
@@ -231,7 +231,7 @@ def test_a_kill_at_any_moment_of_a_migration_loses_no_outline(tmp_path, scan_id)
 
 @pytest.mark.parametrize("seed", range(4))
 def test_what_a_user_gave_or_decided_survives(study, monkeypatch, seed):
-    monkeypatch.setattr("monai_lung.results.outputs.write_report", lambda path, _: path.write_text("slow to draw"))
+    monkeypatch.setattr("monai_lung.results.outputs.write_report", lambda path, *_: path.write_text("slow to draw"))
     user = User(study, random.Random(seed))
     for _ in range(STEPS):
         user.step()

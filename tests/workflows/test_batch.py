@@ -171,7 +171,7 @@ def test_another_scan_with_the_same_id_displaces_nothing(tmp_path, ct, out):
 def test_a_mistyped_path_is_forgotten_by_the_next_run(ct, out):
     assert run(ct.with_stem("typo"), out)[0].failed
     run(ct, out)
-    assert visible(out) == {"a", "nodules.csv", "scans.csv"} and list(statuses(out)) == ["a"]
+    assert visible(out) == {"a", "index.html", "nodules.csv", "scans.csv"} and list(statuses(out)) == ["a"]
 
 
 def test_results_among_the_scans_are_not_taken_for_scans(ct):

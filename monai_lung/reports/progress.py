@@ -1,0 +1,44 @@
+"""How much of a scan a person has reviewed."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from monai_lung.nodules.nodule import ACCEPTED, CORRECTED, REJECTED, UNDECIDED
+
+NOT_BEGUN, PARTLY, DONE = "none", "partly", "done"
+
+
+@dataclass(frozen=True)
+class Progress:
+    decisions: Counter[str]
+    confirmed_empty: bool = False
+
+    @classmethod
+    def of(cls, rows: Iterable[Mapping[str, Any]], confirmed_empty: bool = False) -> "Progress":
+        """A point that gave no outline waits for no decision."""
+        decisions = (row["decision"] for row in rows if row["volume_mm3"] or row["decision"] != UNDECIDED)
+        return cls(Counter(decisions), confirmed_empty)
+
+    @property
+    def total(self) -> int:
+        return self.decisions.total()
+
+    @property
+    def decided(self) -> int:
+        return self.total - self.decisions[UNDECIDED]
+
+    @property
+    def state(self) -> str:
+        if self.decisions[UNDECIDED]:
+            return PARTLY if self.decided else NOT_BEGUN
+        return DONE if self.decided or self.confirmed_empty else NOT_BEGUN
+
+    @property
+    def sentence(self) -> str:
+        if self.state == NOT_BEGUN:
+            return "Not reviewed."
+        words = {ACCEPTED: ACCEPTED, CORRECTED: CORRECTED, REJECTED: REJECTED, UNDECIDED: "undecided"}
+        counts = ", ".join(f"{self.decisions[key]} {word}" for key, word in words.items() if self.decisions[key])
+        return f"{'Reviewed' if self.state == DONE else 'Partly reviewed'}: {counts or 'no nodules'}."

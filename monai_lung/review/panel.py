@@ -1,0 +1,85 @@
+"""A scan's findings as the page shows them."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from monai_lung.ct.boxes import corner_of
+from monai_lung.ct.scan import Scan
+from monai_lung.nodules.nodule import FOUND, MASK, POINT
+from monai_lung.reports.nodule_table import cautions_of, nodule_row
+from monai_lung.results import Finding, Findings
+
+Json = dict[str, Any]
+ORIGINS = {FOUND: "found", POINT: "your point", MASK: "your outline"}
+# What the selected finding shows, from the columns of nodules.csv. A line is left out if a column of it is empty.
+FACTS = {
+    "Volume": "{volume_mm3:.0f} mm³",
+    "90% interval": "{volume_low_mm3:.0f} to {volume_high_mm3:.0f} mm³",
+    "Long × short": "{long_axis_mm:.1f} × {short_axis_mm:.1f} mm",
+    "Longest in 3D": "{longest_3d_diameter_mm:.1f} mm",
+    "Mean density": "{mean_hu:.0f} HU",
+    "Solid share": "{solid_fraction:.0%}",
+    "Probability": "{probability:.2f}",
+}
+
+
+def panel_of(findings: Findings, scan: Scan) -> Json:
+    rejected = [each for each in findings if each.is_rejected]
+    progress = findings.progress
+    return {
+        "revision": findings.revision,
+        "findings": [_described(each, scan) for each in sorted([*findings.shown, *rejected], key=lambda f: f.label)],
+        "candidates": list(_open_candidates(findings, scan)),
+        "review": progress.sentence,
+        "state": progress.state,
+        "isEmpty": not progress.total,
+        "notes": [note for writer, notes in findings.notes.items() if writer != "scan" for note in notes],
+    }
+
+
+def _described(finding: Finding, scan: Scan) -> Json:
+    nodule = finding.nodule
+    row = {column: value for column, value in nodule_row("", nodule).items() if value is not None}
+    described = {
+        "label": finding.label,
+        "decision": nodule.decision,
+        "origin": ORIGINS[nodule.origin],
+        "canUndo": bool(finding.earlier),
+        "cautions": cautions_of(nodule),
+        "facts": [(name, text) for name, form in FACTS.items() if (text := _filled(form, row))],
+    }
+    if not (nodule.box and finding.region):
+        title = f"{nodule.status}. {nodule.reason}" if nodule.reason else nodule.status
+        return described | {"title": title, "voxel": scan.voxel_at(nodule.centre_mm).tolist(), "sizeMm": 0}
+    mask, corner = finding.region.mask, corner_of(finding.region.box)
+    voxels = np.argwhere(mask)  # the centroid of a ring or a crescent is not in it
+    middle = voxels[np.linalg.norm((voxels - voxels.mean(axis=0)) * scan.grid.spacing_mm, axis=1).argmin()]
+    return described | {
+        "title": f"{row['mean_axial_diameter_mm']:.1f} mm" + (f", {nodule.side} lung" if nodule.side else ""),
+        "voxel": (corner + middle).tolist(),
+        "sizeMm": nodule.longest_3d_diameter_mm,
+        "outline": {
+            "corner": corner.tolist(),
+            "shape": mask.shape,
+            "bits": base64.b64encode(np.packbits(mask).tobytes()).decode(),
+        },
+    }
+
+
+def _filled(form: str, row: Json) -> str | None:
+    try:
+        return form.format_map(row)
+    except KeyError:
+        return None
+
+
+def _open_candidates(findings: Findings, scan: Scan) -> Iterator[Json]:
+    """Those that no finding stands for, not even a rejected one."""
+    given = {tuple(scan.voxel_at(each.point_mm)) for each in findings if each.point_mm}
+    for number, candidate in enumerate(findings.faint, 1):
+        voxel = scan.voxel_at(candidate.point_mm)
+        if tuple(voxel) not in given and not any(each.region.holds(voxel) for each in findings if each.region):
+            yield {"label": f"c{number}", "voxel": voxel.tolist(), "probability": candidate.probability}

@@ -1,0 +1,166 @@
+"""Decisions without the page: adding a nodule at a point, and applying a table of decisions whole or not at all."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from monai_lung import __version__
+from monai_lung.ct.grid import Point
+from monai_lung.ct.reading.names import safe_name, without_extension
+from monai_lung.ct.scan import Scan
+from monai_lung.ct.tables import Row, read_table
+from monai_lung.errors import InputError
+from monai_lung.nodules.pipeline import Pipeline
+from monai_lung.results import Findings, Results
+from monai_lung.results.merging import add_points, point_key
+from monai_lung.results.tables import Notify
+from monai_lung.workflows.batch import logger
+from monai_lung.workflows.loading import Bundle, load_pipeline
+
+REJECT, ACCEPT, ADD = ORDER = ("reject", "accept", "add")  # a rejection makes room for the others
+# The words of nodules.csv count too, so that a copy of it can be filled in.
+WORDS = {**{verb: verb for verb in ORDER}, "rejected": REJECT, "accepted": ACCEPT, "corrected": ACCEPT, "added": ADD}
+NO_DECISION = ("", "none")
+COORDINATES = ("coordx", "coordy", "coordz")
+MOST_FAULTS_LISTED = 20
+
+
+@dataclass(frozen=True)
+class _Decision:
+    where: str
+    verb: str
+    label: int = 0
+    point_mm: Point = (0, 0, 0)
+
+
+def add_nodule(findings: Findings, scan: Scan, point_mm: Point, pipeline: Pipeline | None = None) -> int:
+    """Outline the nodule at a point, accept it, and return its label. One that is there already is left as it is.
+
+    If nothing is there, the point gets a finding with no outline, as in `segment`.
+    """
+    voxel = scan.voxel_at(point_mm)
+    if known := next((label for label, outline in findings.outlines.items() if outline.holds(voxel)), None):
+        return known
+    pipeline = pipeline or load_pipeline(search=False)
+    models = {role: model.description for role, model in pipeline.models.items()}
+    run = json.loads(json.dumps({"version": __version__, "probability_map": False, "models": models}))
+    empty = (each for each in findings.shown if each.point_mm and not each.outline)
+    tried = next((each.label for each in empty if point_key(each.point_mm or ()) == point_key(point_mm)), None)
+    label = tried or findings.free_label()
+    add_points(findings, [(point_mm, label if tried else None)], pipeline(scan, [point_mm]), run)
+    finding = findings[label]
+    if finding.same_as and not tried:
+        del findings.by_label[label]  # nobody has seen the label, so it is not retired
+    elif finding.outline:
+        findings.accept(label)
+    return finding.same_as or label
+
+
+def apply_decisions(
+    folder: Path | str, table: Path | str, *, bundle: Bundle = None, notify: Notify = logger.warning
+) -> int:
+    """`monai-lung review --decisions`. Returns the number of decisions. If any row is bad, none is applied."""
+    results, pipeline = Results(folder, notify), cache(partial(load_pipeline, bundle, search=False))
+    faults: list[str] = []
+    rows = read_table(table, ("seriesuid", "decision"), ("label", *COORDINATES))
+    by_scan = _by_scan(rows, results, faults)
+    trials = {}
+    for scan_id, decisions in by_scan.items():
+        with _noting(faults, decisions[0].where):
+            findings = results.current_findings(scan_id)
+            scan = results.scan(scan_id) if any(each.verb == ADD for each in decisions) else None
+            if scan is None:
+                results.input_of(scan_id).find_unchanged()
+            trials[scan_id] = findings.revision, findings, _apply(decisions, findings, scan, pipeline, faults)
+    if faults:
+        more = [f"And {len(faults) - MOST_FAULTS_LISTED} more."] if len(faults) > MOST_FAULTS_LISTED else []
+        raise InputError("\n".join(["No decision was applied.", *faults[:MOST_FAULTS_LISTED], *more]))
+    if not by_scan:
+        raise InputError(f"{table} holds no decision. Write accept, reject or add in its decision column.")
+    if changed := [each for each, (revision, *_) in trials.items() if results.findings(each).revision != revision]:
+        raise InputError(f"No decision was applied, since {changed[0]} was changed meanwhile. Run the command again.")
+    try:
+        for scan_id, (revision, tried, remarks) in trials.items():
+            with results.edit(scan_id, write_outputs=False) as findings:
+                if findings.revision != revision:
+                    raise InputError(f"{scan_id} was changed meanwhile. Run the command again to apply the rest.")
+                findings.by_label = tried.by_label
+            for remark in remarks:
+                notify(remark)
+    finally:
+        results.catch_up()
+    count = sum(map(len, by_scan.values()))
+    if count < len(rows):
+        notify(f"{len(rows) - count} of the {len(rows)} rows hold no decision, and change nothing.")
+    return count
+
+
+@contextmanager
+def _noting(faults: list[str], where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        faults.append(str(error) if str(error).startswith(where) else f"{where}: {error}")
+
+
+def _by_scan(rows: Sequence[Row], results: Results, faults: list[str]) -> dict[str, list[_Decision]]:
+    cohort = results.cohort()
+    # The last wins, so a scan's id beats another's name. The tables write a ' before an id that looks like a formula.
+    ids = {each.name.casefold(): each.id for each in cohort}
+    ids |= {f"{mark}{each.id}".casefold(): each.id for mark in ("'", "") for each in cohort}
+    by_scan: dict[str, list[_Decision]] = defaultdict(list)
+    earlier: dict[tuple[str, int], _Decision] = {}
+    for row in rows:
+        with _noting(faults, row.where):
+            if row["decision"].lower() in NO_DECISION:
+                continue
+            name = row["seriesuid"].replace("\N{NO-BREAK SPACE}", " ")
+            scan_id = name and (ids.get(name.casefold()) or ids.get(safe_name(without_extension(name)).casefold()))
+            if not scan_id:
+                raise InputError(f"the results have no scan {name!r}. Give its seriesuid as scans.csv has it.")
+            new = _decision_in(row)
+            if new.verb != ADD and (old := earlier.setdefault((scan_id, new.label), new)).verb != new.verb:
+                raise InputError(f"it would {new.verb} finding {new.label}, but {old.where} would {old.verb} it.")
+            by_scan[scan_id].append(new)
+    return by_scan
+
+
+def _decision_in(row: Row) -> _Decision:
+    if (verb := WORDS.get(row["decision"].lower())) is None:
+        raise InputError(f"the decision must be accept, reject or add, not {row['decision']!r}.")
+    if verb == ADD:
+        if row.get("label") or not all(row.get(column) for column in COORDINATES):
+            raise InputError("add takes coordX, coordY and coordZ, and no label.")
+        x, y, z = map(row.number, COORDINATES)
+        return _Decision(row.where, verb, point_mm=(x, y, z))
+    if not row.get("label") or not (label := row.number("label")).is_integer():
+        raise InputError(f"{verb} takes a finding's label, which is a whole number.")
+    return _Decision(row.where, verb, int(label))
+
+
+def _apply(
+    decisions: list[_Decision],
+    findings: Findings,
+    scan: Scan | None,
+    pipeline: Callable[[], Pipeline],
+    faults: list[str],
+) -> list[str]:
+    """Return what the user should hear of the points."""
+    remarks = []
+    for each in sorted(decisions, key=lambda each: ORDER.index(each.verb)):
+        with _noting(faults, each.where):
+            if scan is None or each.verb != ADD:
+                (findings.reject if each.verb == REJECT else findings.accept)(each.label)
+                continue
+            known = set(findings.outlines)
+            finding = findings[add_nodule(findings, scan, each.point_mm, pipeline())]
+            if finding.label in known:
+                findings.accept(finding.label)
+                remarks.append(f"{each.where}: the point lies in finding {finding.label}, which is accepted.")
+            elif not finding.outline:
+                remarks.append(f"{each.where}: {finding.nodule.status}. {finding.nodule.reason or ''}".rstrip())
+    return remarks

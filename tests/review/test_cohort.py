@@ -1,0 +1,40 @@
+import re
+
+import pytest
+
+from monai_lung.reports.cohort import Entry, cohort_of
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"/d/LIDC-1/01-01-2000-NA-30141/3000549.000000-NA-21954": "LIDC-1"},
+        {"/d/100012/1.2.840.1": "100012", "/e/p2.zip": "p2.zip"},
+        {"/d/p1/DICOM": "p1/DICOM", "/d/p2/DICOM": "p2/DICOM"},
+        {"/d/p/2020-01-02/1.2.3": "p/2020-01-02/1.2.3", "/d/p/2021-03-04/1.2.4": "p/2021-03-04/1.2.4"},
+    ],
+)
+def test_a_series_is_named_by_the_folder_that_tells_it_apart(names):
+    entries = [Entry({"seriesuid": f"1.2.{n}", "path": path, "status": "ok"}, []) for n, path in enumerate(names)]
+    assert {each.row["path"]: each.name for each in cohort_of(entries)} == names
+
+
+def test_series_in_one_folder_differ_by_the_ends_of_their_uids():
+    entries = [Entry({"seriesuid": f"1.2.3456789{n}", "path": "/d/p", "status": "ok"}, []) for n in (1, 2)]
+    assert [each.name for each in cohort_of(entries)] == ["p (…34567891)", "p (…34567892)"]
+
+
+def test_the_index_puts_first_what_needs_attention_and_links_the_reports(study):
+    (study.scans / "z.nii").write_text("no scan")
+    study.add_scan("c #1", 50)
+    study.segment()
+    study.decide("accept", 1, 2)
+    page = (study.out / "index.html").read_text()
+    assert re.findall(r'class="text name"[^>]*>(?:<a [^>]*>)?([^<]*)', page) == ["z", "b", "c #1", "a"]
+    assert 'href="c%20%231/report.html"' in page and "1 reviewed, 2 to review" in page and "1 failed" in page
+
+
+def test_a_users_own_index_stays(study):
+    (study.out / "index.html").write_text("mine")
+    study.decide("accept", 1)
+    assert (study.out / "index.html").read_text() == "mine" and "your own file" in study.told[0]

@@ -1,0 +1,98 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from monai_lung.cli import main
+from tests.results.study import cube
+from tests.review.serving import ask, opened
+
+
+def test_only_this_computers_own_page_with_the_token_is_answered(study, serve):
+    site, other = serve(study.out), serve(study.out)
+    address, request = site.address, opened(site.address) | {"action": "reject", "label": 1}
+    assert site.server.servers[0].sockets[0].getsockname()[0] == "127.0.0.1"
+    for path in ("/", "/static/main.js", "/api/decide", f"/{other.address.split('/')[3]}/api/decide", "/%C3%A9/"):
+        assert ask(address, path)[0] == ask(address, path, request)[0] == 403
+    for headers in (
+        {"Host": "example.invalid"},
+        {"Host": f"localhost.example.invalid:{site.port}", "Origin": f"http://localhost.example.invalid:{site.port}"},
+        {"Origin": "http://example.invalid"},
+        {"Origin": f"http://127.0.0.1:{other.port}"},
+        {"Origin": "null"},
+    ):
+        assert ask(address, headers=headers)[0] == ask(address, "api/decide", request, headers)[0] == 403
+    assert ask(address, "api/decide", **request)[0] == 405
+    assert not study.results.findings("a")[1].is_rejected
+    assert ask(address, "api/decide", request, {"Host": "localhost:1", "Origin": "http://localhost:1"})[0] == 200
+    assert study.results.findings("a")[1].is_rejected
+
+    once = site.one_time_address()
+    assert [ask(once)[0], ask(once)[0]] == [307, 403]
+
+
+def test_no_other_file_is_served_and_a_bad_request_changes_nothing(study, serve):
+    address = serve(study.out).address
+    for path in ("static/../server.py", "static/%2e%2e/server.py", f"static/{study.out}/scans.csv", "a/record.json"):
+        assert ask(address, path)[0] == 404
+    for scan_id in ("..", "../out/a", str(study.out / "a"), "", "a\0", "a" * 999):
+        assert ask(address, "api/open", id=scan_id)[0] == 400
+    scan = opened(address)
+    for details in (
+        {},
+        {"action": "drop", "label": 1},
+        {"action": "reject", "label": [1]},
+        {"action": "add", "voxel": [-1, 5, 28]},
+        {"action": "add", "voxel": [4, 5, 28], "axis": 3},
+        {"action": "add", "voxel": [0, 0, 0]},
+        {"action": "paint", "label": 1, "voxels": [[4, 5, 48]]},
+        {"action": "paint", "label": 1, "voxels": [[4, 5]]},
+    ):
+        assert ask(address, "api/decide", scan | details)[0] == 400
+    assert ask(address, "api/plane", id="a", content=scan["content"], axis=0, index=9)[0] == 400
+    assert opened(address) == scan and study.mask_path().exists()
+
+
+def test_what_changed_behind_the_page_is_not_decided_unseen(study, serve):
+    address = serve(study.out).address
+    accept = opened(address) | {"action": "accept", "label": 1}
+    study.segment(reach=1)
+    assert ask(address, "api/decide", accept)[0] == 409
+    study.draw(study.mask_path(), cube(0))
+    accept |= opened(address)
+    assert [each.nodule.decision for each in study.results.findings("a")] == ["corrected", "rejected"]
+
+    accept |= opened(address, "b")
+    study.add_scan("b", 50)
+    assert b"missing or has changed" in ask(address, "api/open", id="b")[1]
+    study.segment()
+    assert b"was replaced" in ask(address, "api/decide", accept)[1]
+
+
+@pytest.mark.parametrize("end", [signal.SIGINT, signal.SIGKILL])
+def test_the_command_loses_no_decision_however_it_ends(study, end):
+    no_torch = "import sys; sys.modules['torch'] = None; from monai_lung.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", no_torch, "review", study.out, "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]) as process:
+        try:
+            address = process.stdout.readline().split()[-1]
+            assert ask(address, "api/decide", opened(address) | {"action": "reject", "label": 1})[0] == 200
+        finally:
+            process.send_signal(end)
+        process.communicate()
+    if end == signal.SIGKILL:
+        assert not study.mask_path().exists()
+        study.point(2, name="b")
+    else:
+        assert process.returncode == 0
+    assert list(study.rows()) == [2] and set(study.mask().flat) == {0, 2}
+
+
+def test_a_folder_without_results_and_a_port_in_use_are_named(study, serve, capsys):
+    assert main(["review", str(study.scans)]) == 1
+    assert main(["review", str(study.out), "--port", str(serve(study.out).port)]) == 1
+    said = capsys.readouterr().err
+    assert "holds no results" in said and "already in use" in said
+    assert sorted(path.name for path in study.scans.iterdir()) == ["a.nii", "b.nii"]
