@@ -35,7 +35,7 @@ class Desk:
         self._names: dict[str, str] = {}  # in the order in which the cohort was last shown
         self._in_hand: set[str] = set()  # writing their files would hold up the next decision
         self._writer = ThreadPoolExecutor(1)
-        self._writer.submit(self._catch_up)  # an earlier review may have been killed
+        self._writing = self._writer.submit(self._catch_up)  # an earlier review may have been killed
 
     def cohort_page(self) -> str:
         cohort = self._results.cohort()
@@ -92,7 +92,8 @@ class Desk:
     def leave(self, id: str) -> None:
         if id in self._in_hand:
             self._in_hand.discard(id)
-            self._writer.submit(self._catch_up, WRITING_WAITS_S)
+            self._writing.cancel()  # if it has not begun, since one run writes all that is behind
+            self._writing = self._writer.submit(self._catch_up, WRITING_WAITS_S)
 
     def close(self) -> None:
         self._closing.set()

@@ -240,9 +240,9 @@ def test_a_second_tab_a_moved_scan_and_one_with_no_findings(study, serve, page):
     wait_for(second, "#review", "1 rejected, 1 undecided")
 
     (study.scans / "b.nii").unlink()
-    page.keyboard.press(".")
+    page.keyboard.press("Enter")
     wait_for(page, "#message", "b.nii is missing or has changed")
-    page.keyboard.press(".")
+    page.keyboard.press("Enter")
     wait_for(page, "#review", "Not reviewed")
     press(page, "a")
     study.segment(paths=[study.scans / "c.nii"], sees=(), reach=1)

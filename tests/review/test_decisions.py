@@ -1,9 +1,11 @@
+import pydicom
 import pytest
 
 from monai_lung.cli import main
 from monai_lung.errors import InputError
 from monai_lung.workflows.decisions import apply_decisions
-from tests.results.study import GRID, POINTS
+from tests.dicom_series import write_series
+from tests.results.study import GRID, POINTS, scan_of
 from tests.threshold_models import rows_of
 
 HEADER = "seriesuid,label,decision,coordX,coordY,coordZ"
@@ -72,6 +74,15 @@ def test_a_changed_input_stops_all_decisions(study):
     with pytest.raises(InputError, match=r"line 3: .*b\.nii is missing or has changed"):
         apply_decisions(study.out, table(study, "a,1,reject", "b,1,reject"))
     assert not study.results.findings("a")[1].is_rejected
+
+
+def test_the_dicom_files_say_what_was_decided_and_a_series_goes_by_its_folders_name(study):
+    write_series(study.folder / "Patient 7", scan_of().hu, GRID)
+    [outcome] = study.segment(paths=[study.folder / "Patient 7"], sees=(0, 1, 2))
+    apply_decisions(study.out, table(study, "patient 7,1,reject", "patient 7,2,accept"))
+    seg, rtstruct = (pydicom.dcmread(study.out / outcome.source.id / name) for name in ("seg.dcm", "rtstruct.dcm"))
+    assert [each.SegmentLabel for each in seg.SegmentSequence] == ["Nodule 2 (accepted)", "Nodule 3"]
+    assert [each.ROIName for each in rtstruct.StructureSetROISequence] == ["Nodule 2 (accepted)", "Nodule 3"]
 
 
 def test_a_table_as_people_save_it(study):

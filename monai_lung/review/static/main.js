@@ -48,8 +48,8 @@ const COMMANDS = {
   down: { keys: ["arrowdown"], run: () => scroll(views[state.axis], -1), repeats: true },
   farUp: { keys: ["pageup"], run: () => scroll(views[state.axis], 10), repeats: true },
   farDown: { keys: ["pagedown"], run: () => scroll(views[state.axis], -10), repeats: true },
-  previousScan: { keys: [","], ...toScan("previous") },
-  nextScan: { keys: ["."], ...toScan("next") },
+  previousScan: { keys: ["<", ","], ...toScan("previous") },
+  nextScan: { keys: ["enter", ">", "."], ...toScan("next") },
   cohort: { keys: [], run: () => go("./"), always: true },
 };
 
@@ -190,7 +190,7 @@ function judge(action) {
     const next = state.items.find((item) => isWaiting(item) && item.label > label) ?? state.items.find(isWaiting);
     state.tool = null;
     if (next && state.selected === finding) select(next);
-    say(`Finding ${label} is ${finding.decision}.${next ? "" : " All are decided. Look for missed nodules (F, then M), or go on."}`);
+    say(`Finding ${label} is ${finding.decision}.${next ? "" : " All are decided. Look for missed nodules (F, then M), or go on with Enter."}`);
   });
 }
 

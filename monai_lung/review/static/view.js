@@ -133,7 +133,7 @@ export class View {
     this.drawScale(pen);
     const slabMm = (2 * shown.reach + 1) * state.scan.spacing[plane.axis];
     figure.querySelector("figcaption").textContent =
-      `${plane.name} ${shown.index + 1}/${state.scan.shape[plane.axis]}${shown.reach ? `, MIP ${slabMm.toFixed(0)} mm` : ""}`;
+      `${plane.name} ${shown.index + 1}/${state.scan.shape[plane.axis]}${shown.reach ? `\nMIP ${slabMm.toFixed(0)} mm` : ""}`;
   }
 
   windowed() {
@@ -153,25 +153,23 @@ export class View {
   drawItem(pen, item, matrix, point) {
     const path = new Path2D(), edges = item.outline?.edges(this.plane, this.shown.index, this.shown.reach);
     if (edges ? !edges.length : !this.isNear(item.voxel)) return;
-    let right = point.x + 14, top = point.y - 8;
-    if (edges) {
-      [right, top] = [-Infinity, Infinity];
-      const { a, d, e, f } = matrix;
-      for (const [u, v, toU, toV] of edges) {
-        path.moveTo(a * u + e, d * v + f);
-        path.lineTo(a * toU + e, d * toV + f);
-        [right, top] = [Math.max(right, a * toU + e), Math.min(top, d * v + f)];
-      }
-    } else path.arc(point.x, point.y, Math.max(5 * this.pixelsPerMm, 14), 0, 2 * Math.PI);
+    const { a, d, e, f } = matrix, radius = Math.max(5 * this.pixelsPerMm, 14), isSelected = item === this.state.selected;
+    let corner = edges ? [-Infinity, 0] : [point.x + 0.7 * radius, point.y - 0.7 * radius]; // its upper right
+    for (const [u, v, toU, toV] of edges ?? []) {
+      const x = a * u + e, y = d * v + f;
+      path.moveTo(x, y);
+      path.lineTo(a * toU + e, d * toV + f);
+      if (x - y > corner[0] - corner[1]) corner = [x, y];
+    }
+    if (!edges) path.arc(point.x, point.y, radius, 0, 2 * Math.PI);
+    const colour = colourOf(item), lineWidth = isSelected ? 2 : 1, label = [item.label, corner[0] + 5, corner[1] - 4];
     pen.save();
-    pen.strokeStyle = pen.fillStyle = colourOf(item);
-    Object.assign(pen, { lineWidth: item === this.state.selected ? 2 : 1, lineCap: "square", font: "bold 14px sans-serif" });
-    if (item.decision === "rejected" && item !== this.state.selected) pen.globalAlpha = 0.55;
-    pen.stroke(path);
-    Object.assign(pen, { strokeStyle: "#000", lineWidth: 3, lineJoin: "round" });
-    const corner = edges ? [right + 4, top] : [point.x + Math.max(5 * this.pixelsPerMm, 14) + 3, top];
-    pen.strokeText(item.label, ...corner);
-    pen.fillText(item.label, ...corner);
+    if (item.decision === "rejected" && !isSelected) pen.globalAlpha = 0.55;
+    Object.assign(pen, { lineCap: "square", lineJoin: "round", font: "bold 14px sans-serif", fillStyle: colour });
+    Object.assign(pen, { strokeStyle: "#0008", lineWidth: lineWidth + 1.5 }).stroke(path); // to show on white too
+    Object.assign(pen, { strokeStyle: colour, lineWidth }).stroke(path);
+    Object.assign(pen, { strokeStyle: "#000", lineWidth: 3 }).strokeText(...label);
+    pen.fillText(...label);
     pen.restore();
   }
 
