@@ -132,6 +132,8 @@ def _by_scan(rows: Sequence[Row], results: Results, faults: list[str]) -> dict[s
 def _decision_in(row: Row) -> _Decision:
     if (verb := WORDS.get(row["decision"].lower())) is None:
         raise InputError(f"the decision must be accept, reject or add, not {row['decision']!r}.")
+    if missing := [column for column in (COORDINATES if verb == ADD else ("label",)) if column not in row]:
+        raise InputError(f"to {verb}, the table needs a column named {missing[0]}.")
     if verb == ADD:
         if row.get("label") or not all(row.get(column) for column in COORDINATES):
             raise InputError("add takes coordX, coordY and coordZ, and no label.")

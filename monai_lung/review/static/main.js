@@ -17,7 +17,8 @@ const isWaiting = (item) => item.decision === "none" && item.outline;
 const toggle = (name) => ({ run: () => (state[name] = !state[name]), on: () => state[name] });
 const plane = (axis) => ({ run: () => (state.axis = axis), on: () => state.axis === axis });
 const tool = (name, can) => ({ run: () => takeTool(state.tool === name ? null : name), on: () => state.tool === name, can });
-const toScan = (which) => ({ run: () => go(`scan?${new URLSearchParams({ id: neighbours[which] })}`), can: () => neighbours[which], always: true });
+const addressOf = (id) => (id ? `scan?${new URLSearchParams({ id })}` : "./"); // beyond the last scan lies the list
+const toScan = (which) => ({ run: () => go(addressOf(neighbours[which])), can: () => neighbours.name, always: true });
 
 // `keys` are lower case, and the first is shown on the button. Only a command that `repeats` runs while its key is held.
 const COMMANDS = {
