@@ -159,9 +159,8 @@ def _whole(value: object) -> int:
 
 
 def _voxels(values: object, scan: Scan) -> np.ndarray:
-    rows = values if isinstance(values, list) and values else [None]
-    if all(isinstance(row, list) and len(row) == 3 for row in rows):
-        voxels = np.array([[_whole(value) for value in row] for row in rows])
+    if isinstance(values, list) and values and all(isinstance(row, list) and len(row) == 3 for row in values):
+        voxels = np.array([[_whole(value) for value in row] for row in values])
         if np.all(voxels < scan.hu.shape):
             return voxels
     raise InputError("That is outside the scan.")

@@ -8,6 +8,8 @@ import pytest
 from monai_lung.cli import main
 from tests.results.study import cube
 from tests.review.serving import ask, opened
+from tests.stored import unpack_results_in_place
+from tests.threshold_models import rows_of
 
 
 def test_only_this_computers_own_page_with_the_token_is_answered(study, serve):
@@ -88,6 +90,17 @@ def test_the_command_loses_no_decision_however_it_ends(study, end):
     else:
         assert process.returncode == 0
     assert list(study.rows()) == [2] and set(study.mask().flat) == {0, 2}
+
+
+def test_a_folder_of_release_0_2_0_can_be_reviewed(tmp_path, serve):
+    folder = unpack_results_in_place(tmp_path) / "results"
+    before, site = rows_of(folder / "nodules.csv"), serve(folder)
+    assert b"3 to review" in ask(site.address)[1]
+    assert ask(site.address, "api/decide", opened(site.address, "chest") | {"action": "accept", "label": 1})[0] == 200
+    site.desk.close()
+    after = rows_of(folder / "nodules.csv")
+    assert [row["volume_mm3"] for row in after] == [row["volume_mm3"] for row in before]
+    assert [(row["seriesuid"], row["label"]) for row in after if row["decision"] == "accepted"] == [("chest", "1")]
 
 
 def test_a_folder_without_results_and_a_port_in_use_are_named(study, serve, capsys):
