@@ -11,6 +11,8 @@ from monai_lung.model_kinds import kind_with
 
 RECORD_FORMAT_VERSION = 1
 FIRST_RULES = {"rules": 1}  # what was measured before identities named their rules
+# These are plain MONAI bundles: they have transforms where a stage of the pipeline has "settings".
+PAPER_BUNDLES = ("s3tunet_paper", "igsm_unet_paper")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -37,8 +39,9 @@ def export_stamp(weights_sha256: str, network_def: dict[str, Any]) -> dict[str, 
 
 def model_identity(weights_sha256: str, config: dict[str, Any]) -> dict[str, Any]:
     """Everything that a measured figure depends on, besides the data."""
-    model = {key: config[key] for key in ("network_def", "settings")}
-    return {"weights_sha256": weights_sha256, **model, "rules": kind_with(config["settings"]).rules}
+    model = {key: config[key] for key in ("network_def", "settings", "deterministic_transforms") if key in config}
+    rules = {"rules": kind_with(config["settings"]).rules} if "settings" in config else {}
+    return {"weights_sha256": weights_sha256, **model, **rules}
 
 
 @dataclass(frozen=True)
@@ -92,8 +95,14 @@ class BundleFolder:
 
     @property
     def kind(self) -> str:
-        """The name of the shipped bundle that this one descends from."""
+        """The name of the pipeline's bundle that this one descends from."""
         metadata = self.config("metadata")
+        if "kind" not in metadata and metadata.get("name") in PAPER_BUNDLES:
+            raise InputError(
+                f"{self.root} is a paper's method as a plain MONAI bundle, which the monai-lung commands cannot use. "
+                "Run this inside it instead: python -m monai.bundle run inference --config_file "
+                "configs/inference.json --dataset_dir SCANS --output_dir R"
+            )
         return metadata.get("kind", metadata.get("name", ""))
 
     def existing_weights(self) -> Path:

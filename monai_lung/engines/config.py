@@ -23,7 +23,7 @@ Config = dict[str, Any]
 
 PATH_IDS = ("bundle_root", "dataset_dir", "scans_dir", "luna16_dir", "output_dir", "cache_dir", "start_from", "points")
 # Where a job runs and reports. These change no weights and may name people or machines, so they are never stored.
-MACHINE_IDS = ("device", "amp", "bfloat16", "workers")
+MACHINE_IDS = ("device", "amp", "bfloat16", "workers", "cache_rate")
 LOCAL_IDS = (*PATH_IDS, *MACHINE_IDS, "series", "tracking_uri", "experiment_name", "run_name", "mlflow")
 JOB_IDS = ("training", "calibration", "evaluation", "inference")
 ENTRY_IDS = ("imports", "initialize", "run", "finalize", "_meta_", *JOB_IDS)
@@ -91,6 +91,8 @@ def model_definition(config: Config) -> Config:
     """What inference shares with training, as literals that need no MONAI to read."""
     parser = ConfigParser(deepcopy(config))
     network = {key: parser.get_parsed_content(f"network_def#{key}") for key in config["network_def"]}
+    if "settings" not in config:  # a plain MONAI bundle
+        return {"network_def": network, "deterministic_transforms": config["deterministic_transforms"]}
     return {"network_def": network, "settings": parser.get_parsed_content("settings")}
 
 
@@ -137,7 +139,7 @@ def _check_workflow(workflow: ConfigWorkflow, files: list[str]) -> None:
     for key in COUNT_IDS:
         if key in parser and (type(count := parser.get_parsed_content(key)) is not int or count < 1):
             raise InputError(f"--{key} must be a whole number of at least 1, not {count!r}.")
-    if files == ["train"]:
+    if files == ["train"] and "settings" in parser:
         _fit_network(parser, bundle)
     parser.parse(reset=True)
 
@@ -183,8 +185,8 @@ def _check_ids(config: Config, own_configs: list[Config]) -> None:
             raise InputError(
                 f"--{key} is not a setting of this job." + "".join(f" Did you mean --{g}?" for g in guesses)
             )
-    own_settings = own_configs[0]["settings"]
-    for key, value in config["settings"].items():
+    own_settings = own_configs[0].get("settings", {})
+    for key, value in config.get("settings", {}).items():
         if isinstance(value, str) and not isinstance(own_settings.get(key, ""), str):
             raise InputError(f"--settings#{key} must be a plain value such as {own_settings[key]}, not {value!r}.")
 

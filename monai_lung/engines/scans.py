@@ -34,7 +34,7 @@ def scan_items(dataset_dir: str | None, points: str | None = None, series: str |
 
 
 class UsableScans:
-    """A data loader of single scans that reports each unusable one and goes on."""
+    """A data loader of single scans, or of their patches one by one, that reports each unusable one and goes on."""
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
@@ -50,7 +50,7 @@ class UsableScans:
                     raise
                 self.problems.append(str(cause))
             else:
-                yield list_data_collate([item])
+                yield from (list_data_collate([each]) for each in (item if isinstance(item, list) else [item]))
 
     def raise_if_any_failed(self) -> None:
         if self.problems:

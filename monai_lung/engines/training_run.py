@@ -104,7 +104,7 @@ class TrainingRun:
         self.starting_weights = _weights_at(Path(start_from)) if start_from else None
         defaults, overlay = self.source.config("train"), self.source.config("multi_gpu_train") if ranks.joined() else {}
         self.config = portable(without_overlay(running_config(), defaults, overlay), defaults)
-        if "volume_interval" in self.config["settings"]:  # it belongs to other weights
+        if "volume_interval" in self.config.get("settings", {}):  # it belongs to other weights
             self.config["settings"]["volume_interval"] = None
         inherited = BundleFolder(self.starting_weights.parent.parent).read_record() if self.starting_weights else {}
         self.patients = {key: set(inherited.get(key, [])) for key in ("trained_on", "chosen_on")}
@@ -228,13 +228,15 @@ class TrainingRun:
                 stale.unlink()
             elif stale.exists() and stale != self.cache_dir:
                 shutil.rmtree(stale)
-        logger.info(f"Preparing the training items in {self.cache_dir.parent}")
+        if "settings" in self.config:  # a plain bundle's data set caches in memory
+            logger.info(f"Preparing the training items in {self.cache_dir.parent}")
         _fill_cache(trainer)
         self._publish_best()
         self._write_bundle()
 
     def _finish(self, trainer: SupervisedTrainer) -> None:
-        export_onnx(self.output, self.output.export)
+        if "settings" in self.config:  # only the pipeline runs an export
+            export_onnx(self.output, self.output.export)
         self.progress.finished = True
         self.save(trainer)
 
@@ -289,7 +291,8 @@ class TrainingRun:
         for folder in (self.output.root, self.output.configs, self.output.weights.parent):
             for leftover in folder.glob(".partial-*"):
                 leftover.unlink()
-        config = self.config | {"settings": self.config["settings"] | (self.progress.calibration or {})}
+        calibration = self.progress.calibration
+        config = self.config | ({"settings": self.config["settings"] | calibration} if calibration else {})
         inference = self.source.config("inference") | model_definition(config)
         metadata = self.source.config("metadata")
         version = f"{metadata['version'].partition('+')[0]}+run.{self.progress.key[:8]}"
@@ -318,6 +321,8 @@ def _check_recipe(trainer: SupervisedTrainer, sources: list[Any]) -> None:
     model = model_definition(running_config())
     if ranks.unwrapped(trainer.network) is not job_parser().get_parsed_content("network_def"):
         raise InputError("The trained bundle keeps only network_def, so change that and not --network.")
+    if "settings" not in model:  # the rest is about what the pipeline can run
+        return
     for source in sources:
         check_samples(source, model["settings"])
     logits_shape = check_network(**model)

@@ -3,6 +3,7 @@
 from monai_lung.metrics.calibration import FinderCalibrator, OutlinerCalibrator
 from monai_lung.metrics.finder import FinderPrecision, FinderScores
 from monai_lung.metrics.nodules import NoduleDice, NoduleScores
+from monai_lung.metrics.slices import SliceScores
 from monai_lung.transforms import FinderTargetsd, OffCentred, PickPointsd  # 0.2.0's stored configs name them here
 
 __all__ = [
@@ -15,4 +16,5 @@ __all__ = [
     "OffCentred",
     "OutlinerCalibrator",
     "PickPointsd",
+    "SliceScores",
 ]

@@ -39,6 +39,8 @@ class S3TUNet(nn.Module):
         drop_block_size: the side of a dropped block.
         attention_kernel_size: the side of large-kernel attention's dilated convolution.
         attention_dilation: its dilation.
+        head_bias: where the logits start. Adam takes a narrow network hundreds of steps to learn that nearly all is
+            background; -4 spares it those.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class S3TUNet(nn.Module):
         drop_block_size: int = 7,
         attention_kernel_size: int = 7,
         attention_dilation: int = 3,
+        head_bias: float | None = None,
     ) -> None:
         super().__init__()
         if len(features) < 2:
@@ -88,6 +91,8 @@ class S3TUNet(nn.Module):
             for fine, coarse in reversed(steps)
         )
         self.head = nn.Conv2d(features[0], out_channels, 1)
+        if head_bias is not None:
+            nn.init.constant_(self.head.get_parameter("bias"), head_bias)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         height, width, stride = x.shape[2], x.shape[3], self.stride

@@ -4,6 +4,7 @@ from monai_lung.transforms.intensity import EnhanceContrastd, SegmentLungsd, Win
 from monai_lung.transforms.load import LoadImageAsHUd
 from monai_lung.transforms.points import PickPointsd
 from monai_lung.transforms.scans import CheckPointsd
+from monai_lung.transforms.slices import LabelledSlicesd, NoduleCentresd, RandSliced
 from monai_lung.transforms.spatial import CropROId, ResampleIsotropicd
 from monai_lung.transforms.targets import FinderTargetsd, OffCentred
 from monai_lung.transforms.views import CutNodulesd, RandNoduleViewd
@@ -14,10 +15,13 @@ __all__ = [
     "CutNodulesd",
     "EnhanceContrastd",
     "FinderTargetsd",
+    "LabelledSlicesd",
     "LoadImageAsHUd",
+    "NoduleCentresd",
     "OffCentred",
     "PickPointsd",
     "RandNoduleViewd",
+    "RandSliced",
     "ResampleIsotropicd",
     "SegmentLungsd",
     "WindowHUd",

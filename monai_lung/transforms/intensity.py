@@ -11,9 +11,10 @@ from monai.utils import convert_to_dst_type, convert_to_numpy
 from monai_lung.ct.contrast import enhance_contrast
 from monai_lung.ct.lungs import segment_lungs
 from monai_lung.ct.lungs.morphology import dilate
-from monai_lung.ct.scan import AIR_HU
+from monai_lung.ct.lungs.slicewise import lung_in_slices
+from monai_lung.ct.scan import AIR_HU, Scan
 from monai_lung.ct.window import LUNG_WINDOW_HU, apply_window
-from monai_lung.nodules.find import lungs_to_search
+from monai_lung.nodules.find import is_crop, lungs_to_search
 from monai_lung.transforms.conversion import from_axial, to_scan
 
 
@@ -86,6 +87,7 @@ class SegmentLungsd(MapTransform):
         blank_outside: also turn the image into air wherever it is more than `margin_mm` from the lungs.
         margin_mm: keeps the pleura, and the nodules on it that a lung mask cuts into. The mask itself has no margin.
         allow_crops: add no mask to an image that is too small for one. The finder then searches all of it.
+        within_crops: give such an image, or a single slice, a simpler mask, in which all lung is 1.
     """
 
     def __init__(
@@ -96,6 +98,7 @@ class SegmentLungsd(MapTransform):
         blank_outside: bool = False,
         margin_mm: float = 10.0,
         allow_crops: bool = False,
+        within_crops: bool = False,
         allow_missing_keys: bool = False,
     ) -> None:
         super().__init__(keys, allow_missing_keys)
@@ -107,16 +110,21 @@ class SegmentLungsd(MapTransform):
         self.blank_outside = blank_outside
         self.margin_mm = margin_mm
         self.allow_crops = allow_crops
+        self.within_crops = within_crops
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result = dict(data)
         for key in self.key_iterator(result):
             scan = to_scan(data[key])
-            lungs = lungs_to_search(scan) if self.allow_crops else segment_lungs(scan)
-            if lungs is None:
+            if (lungs := self._lungs_of(scan)) is None:
                 continue
             result[self.mask_key] = from_axial(lungs, data[key])
             if self.blank_outside:
                 kept = dilate(lungs > 0, self.margin_mm, scan.grid.spacing_mm)
                 result[key] = from_axial(np.where(kept, scan.hu, AIR_HU), data[key])
         return result
+
+    def _lungs_of(self, scan: Scan) -> np.ndarray | None:
+        if self.within_crops and is_crop(scan.grid):
+            return lung_in_slices(scan)
+        return lungs_to_search(scan) if self.allow_crops else segment_lungs(scan)

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from monai_lung.bundle_folder import PAPER_BUNDLES
 from monai_lung.errors import InputError
 from monai_lung.model_kinds import KINDS
 from monai_lung.workflows.models import shipped_bundle
@@ -14,7 +15,7 @@ BUNDLE_FILES = ("LICENSE", "configs/*", "docs/*", "models/*")  # and not the run
 def copy_bundles(output: Path | str) -> list[Path]:
     """Copy the bundles, with their weights, into folders of their own names in `output`."""
     output = Path(output)
-    folders = [output / name for name in KINDS]
+    folders = [output / name for name in (*KINDS, *PAPER_BUNDLES)]
     for folder in folders:
         if folder.exists():
             raise InputError(f"{folder} exists already, and may hold your changes. Give another --output.")

@@ -1,0 +1,193 @@
+"""Train and score the two papers' bundles, and run the S³TU-Net studies, for docs/papers.md.
+
+    python benchmarks/papers.py --crops DATA/nodules --scans SCANS --more-scans OTHERS ... --output RUNS
+
+It takes about 100 minutes of one core. Repeat the command to resume it: nothing is trained or scored twice. The
+figures go to RUNS/papers.json. With --install it also copies them to benchmarks/figures, for benchmarks/publish.py,
+and the weights into the bundles.
+"""
+
+import argparse
+import csv
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from monai_lung.bundle_folder import PAPER_BUNDLES, BundleFolder, read_json, write_json
+from monai_lung.ct.writing import write_volume
+from monai_lung.data.datalist import FILE_KEYS
+from monai_lung.data.splits import patient_hash
+from monai_lung.scoring.bootstrap import Score, mean_of
+from monai_lung.scoring.cases import Case
+
+ROOT = Path(__file__).resolve().parents[1]
+S3TUNET, IGSM = PAPER_BUNDLES
+# Patches of half the side give a short run four times the steps. Its last weights are kept.
+SHORT = {
+    "epochs": 10,
+    "val_interval": 10,
+    "deterministic_transforms#2#size_voxels": [64, 64, 1],
+    "network_def#cell_size": 2,
+}
+NO_MASK, NO_ENHANCEMENT = ({f"deterministic_transforms#{step}#_disabled_": True} for step in (0, 4))
+PREPROCESSING = {"both": {}, "mask": NO_ENHANCEMENT, "enhancement": NO_MASK, "neither": NO_MASK | NO_ENHANCEMENT}
+GROUP_PATIENTS = 50  # few, so that a short run sees each slice many times, as the paper's 300 epochs do
+HELD_OUT_SHARE = 0.2
+HEADLINES = {
+    S3TUNET: {"mean_dice": "s3tunet/crops/dice"},
+    IGSM: {"mean_dice": "igsm/scans/dice", "nodule_iou": "igsm/scans/iou"},
+}
+
+
+class Runs:
+    def __init__(self, output: Path, trial: bool) -> None:
+        self.output = output
+        self.trial = {"epochs": 1, "steps_per_epoch": 2} if trial else {}
+
+    def train(self, name: str, bundle: str, data: Path, recipe: dict) -> None:
+        if not (done := self.output / f"{name}.trained").exists():
+            options = {"dataset_dir": data, "output_dir": self.output / name, **recipe, **self.trial}
+            run(ROOT / "bundles" / bundle, "training", ["train"], options)
+            done.touch()
+
+    def score(self, name: str, images: str, data: Path, **options: object) -> dict:
+        folder = self.output / name / "eval" / images
+        if not (folder / "test_summary.json").exists():
+            options |= {"dataset_dir": data, "output_dir": folder}
+            run(self.output / name, "evaluation", ["train", "evaluate"], options)
+        return read_json(folder / "test_summary.json")["figures"]
+
+    def rows(self, name: str, images: str) -> list[dict]:
+        with (self.output / name / "eval" / images / "test_nodules.csv").open(encoding="utf-8-sig") as table:
+            return list(csv.DictReader(table))
+
+
+def run(bundle: Path, job: str, configs: list[str], options: dict) -> None:
+    files = [f"configs/{name}.json" for name in configs]
+    flags = [word for key, value in options.items() for word in (f"--{key}", str(value))]
+    print(f"== {job} in {bundle}:", *flags, flush=True)
+    command = [sys.executable, "-m", "monai.bundle", "run", job, "--config_file", str(files), "--tracking_uri", "local"]
+    subprocess.run([*command, *flags], cwd=bundle, check=True)
+
+
+def items_in(folder: Path, split: str) -> list[dict]:
+    items = read_json(folder / "datalist.json").get(split, [])
+    return [item | {key: str(folder / item[key]) for key in FILE_KEYS if key in item} for item in items]
+
+
+def data_set(folder: Path, **splits: list[dict]) -> Path:
+    write_json(folder / "datalist.json", splits)
+    return folder
+
+
+def named(prefix: str, figures: dict) -> dict:
+    return {f"{prefix}/{name}": figure for name, figure in figures.items()}
+
+
+def s3tunet(runs: Runs, crops: Path) -> dict:
+    runs.train(S3TUNET, S3TUNET, crops, {})
+    return named("s3tunet/crops", runs.score(S3TUNET, "crops", crops))
+
+
+def igsm(runs: Runs, crops: Path, scans: list[Path], scratch: Path) -> dict:
+    splits = {split: [item for each in scans for item in items_in(each, split)] for split in ("training", "validation")}
+    runs.train(IGSM, IGSM, crops, {"scans_dir": data_set(scratch / "scans", **splits)})
+    figures = named("igsm/scans", runs.score(IGSM, "scans", scans[0]))
+    return figures | named("igsm/crops", runs.score(IGSM, "crops", crops))
+
+
+def preprocessing_study(runs: Runs, crops: Path) -> dict:
+    scores: dict[str, Score] = {}
+    for name, recipe in PREPROCESSING.items():
+        runs.train(f"preprocessing-{name}", S3TUNET, crops, SHORT | recipe)
+        runs.score(f"preprocessing-{name}", "crops", crops)
+        scores[name] = mean_of(runs.rows(f"preprocessing-{name}", "crops"), "dice")
+    scores |= {f"{name}_minus_neither": scores[name].minus(scores["neither"]) for name in scores if name != "neither"}
+    return named("preprocessing", {name: score.estimate() for name, score in scores.items()})
+
+
+def split_study(runs: Runs, crops: Path, scratch: Path) -> dict:
+    """Two groups of training patients each train a network on most of their slices. Both networks score all the rest.
+
+    So each slice is scored once as in a split by slice and once as in a split by patient, and it cancels if one
+    network happens to be the better.
+    """
+    items, rng = items_in(crops, "training"), np.random.default_rng(0)
+    patients = sorted({item["patient"] for item in items}, key=patient_hash)[: 2 * GROUP_PATIENTS]
+    groups, held_out = (patients[::2], patients[1::2]), []
+    for number, group in enumerate(groups):
+        slices = [each for item in items if item["patient"] in group for each in single_slices(item, scratch)]
+        slices, count = [slices[index] for index in rng.permutation(len(slices))], round(HELD_OUT_SHARE * len(slices))
+        held_out += slices[:count]
+        data = data_set(scratch / f"group-{number}", training=slices[count:], validation=items_in(crops, "validation"))
+        runs.train(f"split-{number}", S3TUNET, data, SHORT)
+    rows = {}
+    for number in (0, 1):
+        runs.score(f"split-{number}", "slices", data_set(scratch / "rest", test=held_out), allow_trained_patients=True)
+        rows[number] = runs.rows(f"split-{number}", "slices")
+    scores = {}
+    for name, is_own in (("by_slice", True), ("by_patient", False)):
+        chosen = [
+            row
+            for both in zip(rows[0], rows[1], strict=True)
+            for row, group in zip(both, groups, strict=True)
+            if (row["patient"] in group) == is_own
+        ]
+        scores[name] = mean_of(chosen, "dice")
+    scores["flattery"] = scores["by_slice"].minus(scores["by_patient"])
+    return named("split", {name: score.estimate() for name, score in scores.items()})
+
+
+def single_slices(item: dict, folder: Path) -> list[dict]:
+    """Each labelled slice of a crop as an item of its own."""
+    case, slices = Case.read(item), []
+    for index in np.flatnonzero(case.masks["label"].any(axis=(1, 2))):
+        box = np.s_[index : index + 1, :, :]
+        files = {key: str(folder / key / f"{index}_{Path(item['image']).name}") for key in ("image", "label")}
+        for key, volume in (("image", case.scan.hu), ("label", case.masks["label"])):
+            write_volume(Path(files[key]), volume[box], case.scan.grid.crop(box))
+        slices.append(files | {"patient": item["patient"], "readers": item["readers"]})
+    return slices
+
+
+def install(output: Path) -> None:
+    figures = read_json(output / "papers.json")["figures"]
+    pairs = {name: (BundleFolder(output / name), BundleFolder(ROOT / "bundles" / name)) for name in PAPER_BUNDLES}
+    for name, (trained, shipped) in pairs.items():
+        if str(trained.config("train")).replace("::", "#") != str(shipped.config("train")):  # as MONAI spells ids
+            sys.exit(f"{trained.root} was not trained with the configs/train.json that {name} has now.")
+    for name, (trained, shipped) in pairs.items():
+        shutil.copytree(trained.weights.parent, shipped.weights.parent, dirs_exist_ok=True)
+        metrics = {key: round(figures[figure]["value"], 4) for key, figure in HEADLINES[name].items()}
+        write_json(shipped.configs / "metadata.json", shipped.config("metadata") | {"eval_metrics": metrics})
+    write_json(ROOT / "benchmarks/figures/papers.json", read_json(output / "papers.json"))
+
+
+def main() -> None:
+    def folder(text: str) -> Path:
+        return Path(text).resolve()
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--crops", type=folder, required=True, help="a data set of crops")
+    parser.add_argument("--scans", type=folder, required=True, help="a data set of whole scans")
+    parser.add_argument("--more-scans", type=folder, nargs="*", default=[], help="others, whose test split is not used")
+    parser.add_argument("--output", type=folder, required=True)
+    parser.add_argument("--trial", action="store_true", help="two steps for each run, to try the script")
+    parser.add_argument("--install", action="store_true")
+    arguments = parser.parse_args()
+    runs, crops = Runs(arguments.output, arguments.trial), arguments.crops
+    with TemporaryDirectory() as scratch:
+        figures = s3tunet(runs, crops) | igsm(runs, crops, [arguments.scans, *arguments.more_scans], Path(scratch))
+        figures |= preprocessing_study(runs, crops) | split_study(runs, crops, Path(scratch))
+    identities = {name: BundleFolder(runs.output / name).identity() for name in PAPER_BUNDLES}
+    write_json(runs.output / "papers.json", {"bundles": identities, "figures": figures})
+    if arguments.install:
+        install(runs.output)
+
+
+if __name__ == "__main__":
+    main()
