@@ -54,6 +54,10 @@ def outdated(root: Path = ROOT) -> list[str]:
     """The files that were not measured with the shipped weights, settings and rules."""
     names, folders = [], bundles(root)
     for name, summary in summaries(root).items():
+        if "bundles" in summary:  # from papers.py, whose bundles are no part of the pipeline
+            if any(BundleFolder(root / "bundles" / key).identity() != each for key, each in summary["bundles"].items()):
+                names.append(name)
+            continue
         pipeline = load_pipeline(search=summary["threshold"] is not None)
         measured = {role: model["identity"] for role, model in summary["models"].items()}
         is_shipped = measured == {role: folders[role].identity() for role in pipeline.models}
@@ -93,6 +97,8 @@ def headlines(files: dict[str, dict], role: str) -> list[dict]:
     """The figures that are quoted with a stage's weights. Those of finding hold only beside the same other stages."""
     figures = []
     for file, summary in files.items():
+        if "bundles" in summary:
+            continue
         stamp = stages_stamp({each: model["identity"] for each, model in summary["models"].items()})
         wording, stages = (OUTLINING, {}) if role == "outliner" else (FINDING, {"stages": stamp})
         for name, words in wording.items():

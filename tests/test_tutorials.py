@@ -53,8 +53,10 @@ def test_segment_a_scan(execute):
     execute("1_segment_a_scan", "assert abs(result.nodules[0].volume_mm3 / nodules.volume_mm3[0] - 1) < 0.2")
 
 
-def test_your_own_monai_code(execute):
-    execute("2_your_own_monai_code", "assert item['label'].flatten()[restored.argmax()] == 1")
+def test_a_paper_as_a_bundle(execute):
+    execute(
+        "2_a_paper_as_a_bundle", "assert (scan['label'][mask > 0] > 0).float().mean() > 0.6 < figures['dice']['value']"
+    )
 
 
 def test_train_compare_share(execute):

@@ -19,6 +19,8 @@ SHORT = {"epochs": 2, "steps_per_epoch": 12, "batch_size": 4, "learning_rate": 0
 RECIPES = {
     OUTLINER: {"settings#view_px": 16, "settings#flips": False},
     FINDER: {"patch_px": 16, "network_def#groups": 2, "mined_area_m2": 0.01},
+    "s3tunet_paper": {"deterministic_transforms#2#size_voxels": [16, 16, 1], "batch_size": 8},
+    "igsm_unet_paper": {"patch_px": 16, "network_def#groups": 2},
 }
 BOTH = pytest.mark.parametrize("name", RECIPES)
 
@@ -75,7 +77,7 @@ def test_one_process_gives_the_same_scores_from_the_same_bundle(folder, name, tm
     bundle = folder / "out" / name
     run(bundle, ["train", "evaluate"], dataset_dir=folder, output_dir=tmp_path, device="cpu", mlflow=False)
     tables = [(each / "test_nodules.csv").read_text().splitlines() for each in (bundle / "eval", tmp_path)]
-    assert tables[0] == tables[1] and len(tables[0]) == 1 + 3
+    assert tables[0] == tables[1] and len({row.partition(",")[0] for row in tables[0]}) == 1 + 3
     assert read_json(bundle / "eval/test_summary.json") == read_json(tmp_path / "test_summary.json")
     stored = (bundle / "configs/train.json").read_text()
     assert not any(word in stored for word in ("Distributed", "join_ranks", "finalize"))

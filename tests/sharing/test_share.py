@@ -15,7 +15,7 @@ import torch
 from monai.bundle import load
 
 import monai_lung
-from monai_lung.bundle_folder import BundleFolder
+from monai_lung.bundle_folder import PAPER_BUNDLES, BundleFolder
 from monai_lung.cli import main
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.data.splits import patient_hash, pseudonym
@@ -227,4 +227,4 @@ def test_the_shipped_bundles_are_copied_whole_and_never_over_a_users_own(tmp_pat
     shutil.rmtree(tmp_path / "mine" / OUTLINER)
     assert main(["bundles", "--output", "mine"]) == 1
     assert "exists already" in capsys.readouterr().err
-    assert [path.name for path in (tmp_path / "mine").iterdir()] == [FINDER]
+    assert {path.name for path in (tmp_path / "mine").iterdir()} == {FINDER, *PAPER_BUNDLES}
