@@ -13,6 +13,7 @@ RECORD_FORMAT_VERSION = 1
 FIRST_RULES = {"rules": 1}  # what was measured before identities named their rules
 # These are plain MONAI bundles: they have transforms where a stage of the pipeline has "settings".
 PAPER_BUNDLES = ("s3tunet_paper", "igsm_unet_paper")
+MODEL_IDS: tuple[str, ...] = ("network_def", "settings", "deterministic_transforms")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def export_stamp(weights_sha256: str, network_def: dict[str, Any]) -> dict[str, 
 
 def model_identity(weights_sha256: str, config: dict[str, Any]) -> dict[str, Any]:
     """Everything that a measured figure depends on, besides the data."""
-    model = {key: config[key] for key in ("network_def", "settings", "deterministic_transforms") if key in config}
+    model = {key: config[key] for key in MODEL_IDS if key in config}
     rules = {"rules": kind_with(config["settings"]).rules} if "settings" in config else {}
     return {"weights_sha256": weights_sha256, **model, **rules}
 
