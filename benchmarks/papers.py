@@ -154,11 +154,16 @@ def single_slices(item: dict, folder: Path) -> list[dict]:
     return slices
 
 
+def recipe_in(bundle: BundleFolder) -> str:
+    """Without what MONAI rewrites when it runs a config."""
+    return str(bundle.config("train") | {"run": None}).replace("::", "#")
+
+
 def install(output: Path) -> None:
     figures = read_json(output / "papers.json")["figures"]
     pairs = {name: (BundleFolder(output / name), BundleFolder(ROOT / "bundles" / name)) for name in PAPER_BUNDLES}
     for name, (trained, shipped) in pairs.items():
-        if str(trained.config("train")).replace("::", "#") != str(shipped.config("train")):  # as MONAI spells ids
+        if recipe_in(trained) != recipe_in(shipped):
             sys.exit(f"{trained.root} was not trained with the configs/train.json that {name} has now.")
     for name, (trained, shipped) in pairs.items():
         shutil.copytree(trained.weights.parent, shipped.weights.parent, dirs_exist_ok=True)
