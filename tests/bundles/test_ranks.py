@@ -77,7 +77,8 @@ def test_one_process_gives_the_same_scores_from_the_same_bundle(folder, name, tm
     bundle = folder / "out" / name
     run(bundle, ["train", "evaluate"], dataset_dir=folder, output_dir=tmp_path, device="cpu", mlflow=False)
     tables = [(each / "test_nodules.csv").read_text().splitlines() for each in (bundle / "eval", tmp_path)]
-    assert tables[0] == tables[1] and len({row.partition(",")[0] for row in tables[0]}) == 1 + 3
+    items = {row.partition(",")[0] for row in tables[0]} if name.endswith("_paper") else tables[0]  # a row is a slice
+    assert tables[0] == tables[1] and len(items) == 1 + 3
     assert read_json(bundle / "eval/test_summary.json") == read_json(tmp_path / "test_summary.json")
     stored = (bundle / "configs/train.json").read_text()
     assert not any(word in stored for word in ("Distributed", "join_ranks", "finalize"))
