@@ -5,12 +5,13 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from monai_lung.errors import InputError
-from monai_lung.nodules import find, outline
+from monai_lung.nodules import check, find, outline
 
 Shape = tuple[int | None, ...]  # None is any size
 
 OUTLINER = "s3tunet_nodule_segmentation"
 FINDER = "igsm_unet_nodule_finder"
+CHECK = "nodule_check_3d"
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ KINDS = {
             limits="It outlines what lies at the point that it is given, and does not judge whether that is a nodule.",
             settings=outline.OutlineSettings,
             rules=outline.RULES,
-            input_shape=lambda settings: (4, settings.view_px, settings.view_px),
+            input_shape=lambda settings: (4 + settings.sees_beyond, settings.view_px, settings.view_px),
         ),
         ModelKind(
             FINDER,
@@ -56,6 +57,17 @@ KINDS = {
             settings=find.FindSettings,
             rules=find.RULES,
             input_shape=lambda settings: (1 + 2 * len(settings.neighbours_mm), None, None),
+        ),
+        ModelKind(
+            CHECK,
+            role="check",
+            option="--check",
+            job="checks a finder's candidates",
+            limits="It judges only what a finder proposes, and drops some nodules along with the false findings.",
+            settings=check.CheckSettings,
+            rules=check.RULES,
+            input_shape=lambda settings: (2, *[settings.cube_px] * 3),
+            per_pixel=False,
         ),
     )
 }

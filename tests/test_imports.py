@@ -7,17 +7,18 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "monai_lung"
-# A package imports from its own row and those below. Modules at the top, such as files.py, lie below all.
+# A package imports from its own row and those below. Other modules at the top, such as files.py, lie below all.
 LAYERS = (
     "__init__ __main__ cli",
     "review",
     "workflows",
-    "networks transforms datasets inferers losses optimizers metrics handlers engines",
+    "networks transforms datasets inferers losses optimizers metrics handlers engines torch_devices",
     "results",
     "reports",
     "scoring",
     "samples",
     "data",
+    "bundle_folder model_kinds",
     "nodules",
     "ct",
 )

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from monai_lung.cli.memory import tune_memory
+from monai_lung.cli.models import add_model_options
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
@@ -16,10 +17,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
     add("--split", choices=("all", "training", "validation", "test"), help="what to score (default: all)")
     add("--only", choices=("finding", "outlining"), help="score only the search, or only the outlines from points")
     add("--repeatability", action="store_true", help="also measure how well volumes repeat in simulated second scans")
-    add("--bundle", type=Path, metavar="DIR", help="the outliner's bundle (default: the shipped one)")
-    add("--detector", type=Path, metavar="DIR", help="the finder's bundle (default: the shipped one)")
-    add("--threshold", type=float, metavar="P", help="the lowest probability of a found nodule (default: the bundle's)")
-    add("--device", help="cuda, cuda:N or cpu: run the networks through torch (default: ONNX Runtime, on the CPU)")
+    add_model_options(parser)
     add("--luna16-dir", type=Path, metavar="DIR", help="LUNA16's lists, to score the scans that they name")
     add("--development", action="store_true", help="allow patients whom the weights have seen, and label the figures")
     parser.set_defaults(run=run)

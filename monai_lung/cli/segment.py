@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from monai_lung.cli.memory import tune_memory
+from monai_lung.cli.models import add_model_options
 from monai_lung.cli.scans import (
     SCAN_HELP,
     Reporter,
@@ -34,15 +35,8 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
         help="a point inside a nodule, in LPS millimetres; repeat it for more nodules",
     )
     points.add_argument("--points", type=Path, metavar="FILE", help="a CSV table of seriesuid, coordX, coordY, coordZ")
-    parser.add_argument("--bundle", type=Path, metavar="DIR", help="the outliner's bundle (default: the shipped one)")
-    parser.add_argument("--detector", type=Path, metavar="DIR", help="the finder's bundle (default: the shipped one)")
-    parser.add_argument(
-        "--threshold", type=float, metavar="P", help="the lowest probability of a found nodule (default: the bundle's)"
-    )
+    add_model_options(parser)
     parser.add_argument("--probability-map", action="store_true", help="also write the outliner's probability.nii.gz")
-    parser.add_argument(
-        "--device", help="cuda, cuda:N or cpu: run the networks through torch (default: ONNX Runtime, on the CPU)"
-    )
     parser.set_defaults(run=run)
 
 
@@ -63,6 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.point or arguments.points,
         bundle=arguments.bundle,
         detector=arguments.detector,
+        check=arguments.check,
         threshold=arguments.threshold,
         series=arguments.series,
         device=arguments.device,

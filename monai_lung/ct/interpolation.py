@@ -1,7 +1,25 @@
-"""Linear interpolation in planes. Beyond a plane's edge, the edge repeats."""
+"""Linear interpolation along an axis, or at scattered places in planes. Beyond an array's edge, the edge repeats."""
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+
+def interpolate(array: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
+    """A volume at these fractional positions along one axis."""
+    below, weights = np.divmod(np.clip(np.round(positions, 6), 0, array.shape[axis] - 1), 1)
+
+    def taken(indices: np.ndarray) -> np.ndarray:
+        # Indexing, unlike take(), does not first copy a whole volume that is not contiguous.
+        values = array[indices.astype(int)] if axis == 0 else array.take(indices.astype(int), axis)
+        return values.astype(np.float32, copy=False)
+
+    result = taken(below)
+    if weights.any():
+        rise = taken(np.minimum(below + 1, array.shape[axis] - 1))
+        rise -= result
+        rise *= weights.astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        result += rise
+    return result
 
 
 def corners_and_shares(positions: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

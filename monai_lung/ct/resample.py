@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from monai_lung.ct.grid import Grid, Reorientation
+from monai_lung.ct.interpolation import interpolate
 from monai_lung.errors import InputError
 
 MAX_VOXELS = 2**31
@@ -63,23 +64,6 @@ def resample(array: np.ndarray, source: Grid, target: Grid, nearest: bool = Fals
             result[index] = array[taken].take(rows, 0).take(columns, 1)
     else:
         for index in range(len(result)):
-            plane = _interpolate(array, positions[0][index : index + 1], 0)
-            result[index] = _interpolate(_interpolate(plane, positions[1], 1), positions[2], 2)[0]
-    return result
-
-
-def _interpolate(array: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
-    below, weights = np.divmod(np.round(positions, 6), 1)
-
-    def taken(indices: np.ndarray) -> np.ndarray:
-        # Indexing, unlike take(), does not first copy a whole volume that is not contiguous.
-        values = array[indices.astype(int)] if axis == 0 else array.take(indices.astype(int), axis)
-        return values.astype(np.float32, copy=False)
-
-    result = taken(below)
-    if weights.any():
-        rise = taken(np.minimum(below + 1, array.shape[axis] - 1))
-        rise -= result
-        rise *= weights.astype(np.float32).reshape(-1, *[1] * (2 - axis))
-        result += rise
+            plane = interpolate(array, positions[0][index : index + 1], 0)
+            result[index] = interpolate(interpolate(plane, positions[1], 1), positions[2], 2)[0]
     return result

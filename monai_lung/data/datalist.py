@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 MASK_KEYS = ("label", "reader_bits", "other_nodules")
 FILE_KEYS = ("image", *MASK_KEYS)
-NUMBER_KEYS = ("readers", "texture", "diameter_mm")
+NUMBER_KEYS = ("readers", "texture", "diameter_mm", "weight")
 PROBLEMS_SHOWN = 20
 
 Item = dict[str, Any]

@@ -13,11 +13,11 @@ from monai.transforms import Randomizable
 from monai_lung.data.references import all_nodules_labelled, references_in
 from monai_lung.datasets.cache import DiskCache
 from monai_lung.datasets.steps import Steps
-from monai_lung.nodules.find import FindSettings, lungs_to_search, search_box
+from monai_lung.nodules.find import FindSettings, lungs_to_search
 from monai_lung.nodules.model import Predict
 from monai_lung.samples.finder.sampler import PatchSampler
-from monai_lung.samples.finder.volumes import FinderVolume, prepare_volume
-from monai_lung.transforms.conversion import marked_voxels, to_axial, to_scan
+from monai_lung.samples.finder.volumes import FinderVolume, volumes_of
+from monai_lung.transforms.conversion import not_background, to_axial, to_scan
 
 DRAWN_AT_ONCE = 32  # each holds a file open
 
@@ -32,6 +32,7 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
         transform: loads an item, as `LoadImageAsHUd` does. Its random steps are applied to each patch.
         settings: `FindSettings`.
         cache_dir: a folder for this data, this transform and these settings alone.
+        chest_copies: how often each whole scan is prepared with other made-up masses in it.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
         length: int,
         cache_dir: Path | str,
         patch_px: int = 40,
+        chest_copies: int = 0,
     ) -> None:
         self.data = data
         self.transform = transform
@@ -49,11 +51,16 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
         self.settings = FindSettings(**settings)
         self.length = length
         self.patch_px = patch_px
+        self.chest_copies = chest_copies
         self.cache = DiskCache(cache_dir, FinderVolume, self._prepare)
 
     @cached_property
     def sampler(self) -> PatchSampler:
-        return PatchSampler(self._cached, len(self.data), self.settings, self.patch_px)
+        return PatchSampler(self._cached, len(self._volume_places), self.settings, self.patch_px)
+
+    @cached_property
+    def _volume_places(self) -> list[tuple[int, int]]:
+        return [(index, place) for index in range(len(self.data)) for place in range(len(self.cache[index]))]
 
     def set_random_state(self, seed: int | None = None, state: np.random.RandomState | None = None) -> "FinderPatches":
         super().set_random_state(seed, state)
@@ -74,35 +81,28 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
         """A `DataLoader` asks for a batch this way."""
         samples: list[dict[str, torch.Tensor]] = []
         while count := min(len(indices) - len(samples), DRAWN_AT_ONCE):
-            patches, worths = map(torch.from_numpy, self.sampler.draw(count, self._generator()))
-            samples += [{"image": image, "label": label} for image, label in zip(patches, worths.flip(1), strict=True)]
+            samples += [{"image": image, "label": label} for image, label in zip(*self._draw(count), strict=True)]
         return [self.steps.augmented(sample) for sample in samples]
 
     def mine(self, predict: Predict, area_m2: float) -> None:
         """Search that area of slices for false alarms, on which the following patches dwell."""
         self.sampler.mine(predict, self._generator(), area_m2 * 1e6)
 
+    def _draw(self, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+        patches, worths = map(torch.from_numpy, self.sampler.draw(count, self._generator()))
+        return patches, worths.flip(1)
+
     def _generator(self) -> np.random.Generator:
         return np.random.default_rng(self.R.randint(2**31, size=2))
 
-    def _cached(self, index: int) -> FinderVolume:
-        return self.cache[index][0]
+    def _cached(self, number: int) -> FinderVolume:
+        index, place = self._volume_places[number]
+        return self.cache[index][place]
 
     def _prepare(self, index: int) -> list[FinderVolume]:
-        return [_volume(self.steps.prepared(self.data[index]), self.settings)]
-
-
-def _volume(item: Mapping[str, Any], settings: FindSettings) -> FinderVolume:
-    scan = to_scan(item["image"])
-    lungs = to_axial(item["lungs"]) if "lungs" in item else lungs_to_search(scan)
-    box = search_box(scan.grid, lungs)
-    label = to_axial(item["label"])[box]
-    return prepare_volume(
-        scan.hu[box],
-        scan.grid.spacing_mm.round(4),
-        [(nodule.box, nodule.mask) for nodule in references_in(label, item)],
-        marked_voxels(item)[box],
-        all_nodules_labelled(item),
-        None if lungs is None else lungs[box].copy(),
-        settings,
-    )
+        item = self.steps.prepared(self.data[index])
+        scan = to_scan(item["image"])
+        lungs = to_axial(item["lungs"]) if "lungs" in item else lungs_to_search(scan)
+        nodules = [(nodule.box, nodule.mask) for nodule in references_in(to_axial(item["label"]), item)]
+        marked, all_labelled = not_background(item, scan, lungs), all_nodules_labelled(item)
+        return list(volumes_of(scan, lungs, nodules, marked, all_labelled, self.settings, self.chest_copies))

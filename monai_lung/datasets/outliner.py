@@ -19,7 +19,7 @@ from monai_lung.nodules.find import lungs_to_search
 from monai_lung.nodules.outline.views import OutlineSettings
 from monai_lung.samples.outliner.chests import TrainingChest, cut_chest, random_chest_view
 from monai_lung.samples.outliner.nodules import TrainingNodule
-from monai_lung.transforms.conversion import marked_voxels, to_scan
+from monai_lung.transforms.conversion import not_background, to_scan
 
 MOST_CHESTS = 20  # each takes about 100 MB of disk
 
@@ -56,13 +56,13 @@ class ChestViews(Randomizable):
     def usable(self) -> list[int]:
         return [index for index in range(len(self.data)) if self.cache[index]]
 
-    def draw(self, nodules: Sequence[TrainingNodule]) -> dict[str, torch.Tensor] | None:
-        """A view in which one of `nodules` lends its shape, or None if it is not the turn of one."""
+    def draw(self) -> dict[str, torch.Tensor] | None:
+        """A view, or None if it is not the turn of one."""
         if not self.usable or self.R.random() >= self.share:
             return None
         rng = np.random.default_rng(self.R.randint(2**31, size=2))
         (chest,) = self.cache[self.usable[rng.integers(len(self.usable))]]
-        view, target = random_chest_view(chest, nodules[int(rng.integers(len(nodules)))], self.settings, rng)
+        view, target = random_chest_view(chest, self.settings, rng)
         return {"image": torch.from_numpy(view), "label": torch.from_numpy(target)}
 
     def _cut(self, index: int) -> list[TrainingChest]:
@@ -74,7 +74,7 @@ class ChestViews(Randomizable):
             return []  # its nodules still train
         if lungs is None:
             return []
-        chest = cut_chest(scan.hu, scan.grid.spacing_mm, lungs, marked_voxels(item))
+        chest = cut_chest(scan.hu, scan.grid.spacing_mm, lungs, not_background(item, scan, lungs))
         return [chest] if len(chest.places_in_lung) and len(chest.places_in_tissue) else []
 
 
@@ -112,6 +112,5 @@ class NoduleViews(Dataset):
         return self.steps.prepared(self.data[index])["nodules"]
 
     def _transform(self, index: int) -> Any:
-        nodules = self.cache[index]
-        view = self.chests and self.chests.draw(nodules)
-        return self.steps.augmented(view or self.steps.view({"nodules": nodules}))
+        view = self.chests and self.chests.draw()
+        return self.steps.augmented(view or self.steps.view({"nodules": self.cache[index]}))

@@ -21,7 +21,8 @@ from monai_lung.model_kinds import kind_with
 
 Config = dict[str, Any]
 
-PATH_IDS = ("bundle_root", "dataset_dir", "scans_dir", "luna16_dir", "output_dir", "cache_dir", "start_from", "points")
+DATA_IDS = ("dataset_dir", "scans_dir", "luna16_dir", "points")
+PATH_IDS = (*DATA_IDS, "bundle_root", "output_dir", "cache_dir", "start_from", "detector")
 # Where a job runs and reports. These change no weights and may name people or machines, so they are never stored.
 MACHINE_IDS = ("device", "amp", "bfloat16", "workers", "cache_rate")
 LOCAL_IDS = (*PATH_IDS, *MACHINE_IDS, "series", "tracking_uri", "experiment_name", "run_name", "mlflow")

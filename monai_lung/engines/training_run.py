@@ -104,8 +104,8 @@ class TrainingRun:
         self.starting_weights = _weights_at(Path(start_from)) if start_from else None
         defaults, overlay = self.source.config("train"), self.source.config("multi_gpu_train") if ranks.joined() else {}
         self.config = portable(without_overlay(running_config(), defaults, overlay), defaults)
-        if "volume_interval" in self.config.get("settings", {}):  # it belongs to other weights
-            self.config["settings"]["volume_interval"] = None
+        for key in self.config.get("settings", {}).keys() & {"volume_interval", "scorer"}:  # other weights' own
+            self.config["settings"][key] = None
         inherited = BundleFolder(self.starting_weights.parent.parent).read_record() if self.starting_weights else {}
         self.patients = {key: set(inherited.get(key, [])) for key in ("trained_on", "chosen_on")}
         self.recipe = recipe_of(self.config) | {

@@ -1,6 +1,6 @@
 """Inferers that run the command line's pipeline on a torch network."""
 
-from monai_lung.inferers.find import FindInferer
+from monai_lung.inferers.find import CheckInferer, FindInferer
 from monai_lung.inferers.outline import OutlineInferer
 
-__all__ = ["FindInferer", "OutlineInferer"]
+__all__ = ["CheckInferer", "FindInferer", "OutlineInferer"]

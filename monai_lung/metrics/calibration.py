@@ -5,15 +5,18 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from monai.data import Dataset
 
+from monai_lung.ct.scan import Scan
 from monai_lung.data.references import all_nodules_labelled
 from monai_lung.data.splits import patient_hash
 from monai_lung.errors import InputError
-from monai_lung.nodules.find import FindSettings
-from monai_lung.nodules.model import Predict
+from monai_lung.inferers import CheckInferer, FindInferer
+from monai_lung.nodules.find import lungs_to_search
+from monai_lung.nodules.model import Model, Predict
 from monai_lung.nodules.outline import OutlineSettings
-from monai_lung.scoring.calibration import calibrate_outliner, calibrate_search, finder_alone
+from monai_lung.scoring.calibration import calibrate_outliner, calibrate_search, rough_findings
 from monai_lung.transforms.conversion import to_scan
 from monai_lung.transforms.points import to_case
 
@@ -26,7 +29,7 @@ FEWEST_PATIENTS = 10
 
 
 class OutlinerCalibrator:
-    """Chooses "threshold" among the current one and those `threshold_steps` away, then fits "volume_interval".
+    """Chooses "threshold" among the current one and those `threshold_steps` away, then fits the other settings.
 
     `dataset` gives `PickPointsd`'s items. They are outlined as the command line would, mirrored views included.
     """
@@ -54,13 +57,23 @@ class OutlinerCalibrator:
 
 
 class FinderCalibrator:
-    """Chooses the lowest "threshold" that keeps to `false_positives_per_scan` in `FinderTargetsd`'s items."""
+    """Chooses the lowest "threshold" that keeps to `false_positives_per_scan` in `FinderTargetsd`'s items.
 
-    def __init__(self, dataset: Dataset, settings: Mapping[str, Any], false_positives_per_scan: float = 3) -> None:
+    With a `finder`, the network and the settings are those of the check that follows it.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: Mapping[str, Any],
+        false_positives_per_scan: float = 3,
+        finder: Model | None = None,
+    ) -> None:
         if type(false_positives_per_scan) not in (int, float) or not 0 <= false_positives_per_scan < math.inf:
             raise InputError(f"--false_positives_per_scan must be 0 or more, not {false_positives_per_scan!r}.")
         self.dataset = dataset
-        self.settings = FindSettings(**settings)
+        self.settings = settings
+        self.finder = finder
         self.false_positives_per_scan = false_positives_per_scan
 
     def __call__(self, predict: Predict, trained_on: Collection[str]) -> dict[str, Any]:
@@ -68,8 +81,13 @@ class FinderCalibrator:
             place for place in _unseen(self.dataset, trained_on) if all_nodules_labelled(self.dataset.data[place])
         ]
         images = ((to_scan(item["image"]), item["targets"]) for item in map(self.dataset.__getitem__, places))
-        search = finder_alone(predict, self.settings)
-        return calibrate_search(images, search, self.settings.threshold, self.false_positives_per_scan)
+
+        def search(scan: Scan, threshold: float) -> np.ndarray:
+            settings = {**self.settings, "threshold": threshold}
+            inferer = CheckInferer(settings, self.finder) if self.finder else FindInferer(settings)
+            return rough_findings(inferer.candidates(scan, lungs_to_search(scan), predict))
+
+        return calibrate_search(images, search, self.settings["threshold"], self.false_positives_per_scan)
 
 
 def _unseen(dataset: Dataset, trained_on: Collection[str]) -> list[int]:

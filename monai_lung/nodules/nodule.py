@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from monai_lung.ct.grid import Box, Point
+from monai_lung.ct.grid import Box, Grid, Point
 
 OK = "ok"
 FOUND, POINT, MASK = "found", "point", "mask"  # origins
@@ -15,12 +15,12 @@ UNDECIDED, ACCEPTED, REJECTED, CORRECTED = "none", "accepted", "rejected", "corr
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A user's point, or one of the finder's with its probability and its rough `mask` within `box` of the scan."""
+    """A user's point, or one that a search proposes."""
 
     point_mm: Point
     probability: float | None = None
-    box: Box | None = None
-    mask: np.ndarray | None = None
+    scale: float = 1.0  # how many times smaller the scan was shown when it was seen
+    blob: tuple[Grid, np.ndarray] | None = None  # the finder's grid, and its voxels that make up the candidate
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Nodule:
     mean_hu: float | None = None
     solid_fraction: float | None = None
     cut_by_edge: bool | None = None  # it reaches the edge of the scan or the view: its sizes are lower bounds
-    unsure: bool | None = None  # the outliner's answer was weak. None for a user's own mask
+    unsure: bool | None = None  # the outline is likely to be poor. None for a user's own mask
     reason: str | None = None  # a sentence on why a point gave no outline
     thick_slices: bool | None = None  # the slices there are too thick or far apart for reliable sizes
     across_gap: bool | None = None  # it lies across or against a wider gap between slices than the scan's usual one

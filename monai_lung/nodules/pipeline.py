@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from monai_lung.ct.grid import Point
 from monai_lung.ct.scan import Scan
-from monai_lung.nodules.find import find
+from monai_lung.nodules.check import CheckSettings, check
+from monai_lung.nodules.dense_lung import note_dense_lung
+from monai_lung.nodules.find import FindSettings, find
 from monai_lung.nodules.measure import measure
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.nodule import Candidate
@@ -15,8 +18,8 @@ from monai_lung.nodules.result import Result
 # The role of the model that a stage uses, and the function with which it adds to the result.
 Stage = tuple[str, Callable[[Result, Model], None]]
 
-SEARCH: tuple[Stage, ...] = (("finder", find),)
 FROM_POINTS: tuple[Stage, ...] = (("outliner", outline), ("outliner", measure))
+SEARCH: tuple[Stage, ...] = (("finder", find), ("check", check), *FROM_POINTS, ("finder", note_dense_lung))
 
 
 @dataclass(frozen=True)
@@ -28,21 +31,36 @@ class Pipeline:
     @property
     def threshold(self) -> float:
         """The lowest probability of a found nodule."""
-        return self.models["finder"].settings["threshold"]
+        return self.models[self._deciding].settings["threshold"]
+
+    @property
+    def _deciding(self) -> str:
+        return "check" if "check" in self.models else "finder"
 
     def at_threshold(self, threshold: float) -> "Pipeline":
         if threshold == self.threshold:
             return self
-        finder = self.models["finder"]  # its figures were measured at its own threshold
-        finder = replace(finder, settings=finder.settings | {"threshold": threshold}, figures=[])
-        return Pipeline({**self.models, "finder": finder})
+        return Pipeline({**self.models, self._deciding: _at_threshold(self.models[self._deciding], threshold)})
 
     def __call__(self, scan: Scan, points_mm: Sequence[Point] | None = None) -> Result:
         """The nodules at the points or, with none given, those that a search finds."""
-        result = Result.empty(scan)
+        result, models = Result.empty(scan), dict(self.models)
+        if "check" in models:
+            models["finder"] = proposing(models["finder"], models["check"].settings)
         result.candidates = [Candidate(point_mm) for point_mm in points_mm or ()]
-        for role, stage in (*SEARCH, *FROM_POINTS) if points_mm is None else FROM_POINTS:
-            if model := self.models.get(role):
+        for role, stage in SEARCH if points_mm is None else FROM_POINTS:
+            if model := models.get(role):
                 result.models[role] = model.description
                 stage(result, model)
         return result
+
+
+def proposing(finder: Model, check_settings: Mapping[str, Any]) -> Model:
+    """The finder as it runs before a check, which can afford many more candidates than a table can."""
+    lowest = min(FindSettings(**finder.settings).threshold, CheckSettings(**check_settings).lowest_proposal)
+    return _at_threshold(finder, lowest)
+
+
+def _at_threshold(model: Model, threshold: float) -> Model:
+    """Its figures were measured at its own threshold."""
+    return replace(model, settings=model.settings | {"threshold": threshold}, figures=[])

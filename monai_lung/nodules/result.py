@@ -10,6 +10,9 @@ from monai_lung.ct.lungs.thinned import CoarseLungs
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.nodule import Candidate, Nodule
 
+FAINT_SHARE = 0.7  # of a threshold: candidates from there up to it are offered in review
+MOST_FAINT = 20
+
 
 @dataclass(eq=False)
 class Outlines:
@@ -43,6 +46,10 @@ class Result:
     @classmethod
     def empty(cls, scan: Scan) -> "Result":
         return cls([], scan, np.zeros(scan.hu.shape, np.uint16))
+
+    def take_candidates(self, best_first: list[Candidate], threshold: float) -> None:
+        self.candidates = [each for each in best_first if (each.probability or 0) >= threshold]
+        self.faint_candidates = best_first[len(self.candidates) :][:MOST_FAINT]
 
     @property
     def outlined(self) -> list[Nodule]:

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from monai_lung.ct.scan import Scan
-from monai_lung.nodules.find import AERATED_HU, FindSettings, candidate_rows, find_candidates, lungs_to_search
+from monai_lung.nodules.find import AERATED_HU, candidate_rows
 from monai_lung.nodules.measure.volume_interval import fit_ratios
 from monai_lung.nodules.model import Predict
+from monai_lung.nodules.nodule import Candidate
 from monai_lung.nodules.outline import OutlineSettings, outline_points
 from monai_lung.scoring.bootstrap import estimate
 from monai_lung.scoring.cases import SCANS, Case, reader_volumes_mm3
+from monai_lung.scoring.fitting import Attempt, attempts_in, fit_scorer
 from monai_lung.scoring.overlap import dice
 from monai_lung.scoring.remembering import remembering
-from monai_lung.scoring.targets import FALSE, Targets, axial_width_mm
+from monai_lung.scoring.targets import FALSE, Targets
 
 logger = logging.getLogger(__name__)
 
@@ -43,11 +45,18 @@ class Trial:
 def calibrate_outliner(
     cases: Iterable[tuple[Case, np.ndarray]], predict: Predict, settings: OutlineSettings, thresholds: Sequence[float]
 ) -> dict[str, Any]:
-    """The settings "threshold" and "volume_interval", from cases with their points. The current one is first."""
+    """The settings "threshold", "volume_interval" and "scorer". The current threshold is the first to be tried."""
     tried = [replace(settings, threshold=threshold) for threshold in thresholds]
-    trials = [trial for case, points_mm in cases for trial in _trials(case, points_mm, remembering(predict), tried)]
+    trials: list[Trial] = []
+    attempts: list[Attempt] = []
+    for case, points_mm in cases:
+        remembered = remembering(predict)
+        trials += _trials(case, points_mm, remembered, tried)
+        attempts += attempts_in(case, points_mm, remembered, settings)
+    if not (scorer := fit_scorer(attempts)):
+        logger.info("The validation nodules are too few to fit a scorer of outlines, so the shipped one is used.")
     chosen = choose_threshold(trials, thresholds)
-    return {"threshold": thresholds[chosen], "volume_interval": _interval(trials, chosen)}
+    return {"threshold": thresholds[chosen], "volume_interval": _interval(trials, chosen), "scorer": scorer}
 
 
 def _trials(case: Case, points_mm: np.ndarray, predict: Predict, tried: Sequence[OutlineSettings]) -> Iterator[Trial]:
@@ -120,15 +129,11 @@ def calibrate_search(
     return {"threshold": threshold}
 
 
-def finder_alone(predict: Predict, settings: FindSettings) -> Search:
-    """Its candidates are not outlined, so their widths are rough."""
-
-    def search(scan: Scan, threshold: float) -> np.ndarray:
-        candidates = find_candidates(scan, lungs_to_search(scan), predict, replace(settings, threshold=threshold))
-        widths_mm = [0 if each.mask is None else axial_width_mm(each.mask, scan.grid.spacing_mm) for each in candidates]
-        return np.column_stack([candidate_rows(candidates), widths_mm])
-
-    return search
+def rough_findings(candidates: list[Candidate]) -> np.ndarray:
+    """As a `Search` gives them. Candidates are not outlined, so their widths are those of the finder's blobs."""
+    blobs = [candidate.blob for candidate in candidates if candidate.blob]
+    widths_mm = [((np.ptp(voxels, axis=0) + 1) * grid.spacing_mm)[1:].max() for grid, voxels in blobs]
+    return np.column_stack([candidate_rows(candidates), widths_mm])
 
 
 def lowest_threshold(probabilities: np.ndarray, allowed: float) -> float:

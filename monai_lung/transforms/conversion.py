@@ -14,7 +14,9 @@ from monai.data import MetaTensor
 from monai.utils import ImageMetaKey, MetaKeys, SpaceKeys
 
 from monai_lung.ct.grid import Grid, Reorientation
+from monai_lung.ct.lungs.solid import possible_masses
 from monai_lung.ct.scan import Scan, ScanInfo
+from monai_lung.data.references import is_lidc
 
 SCAN_ID = "scan_id"
 _REVERSED_AXES = [2, 1, 0, 3]
@@ -83,6 +85,12 @@ def to_axial(volume: MetaTensor) -> np.ndarray:
 def marked_voxels(item: Mapping[str, Any]) -> np.ndarray:
     """Every voxel of a loaded item that anyone outlined, as an axial array."""
     return np.any([to_axial(item[key]) > 0 for key in ("label", "reader_bits", "other_nodules") if key in item], axis=0)
+
+
+def not_background(item: Mapping[str, Any], scan: Scan, lungs: np.ndarray | None) -> np.ndarray:
+    """What training must not learn as free of nodules. LIDC-IDRI's readers left masses unmarked."""
+    marked = marked_voxels(item)
+    return marked | possible_masses(scan, lungs, marked) if lungs is not None and is_lidc(item) else marked
 
 
 def from_axial(array: np.ndarray, like: MetaTensor) -> MetaTensor:

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from monai_lung.errors import InputError
+from monai_lung.model_kinds import CHECK, FINDER, OUTLINER
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.pipeline import Pipeline
 from monai_lung.scoring.records import without_foreign_figures
-from monai_lung.workflows.models import FINDER, OUTLINER, kind_of_device, load_model, shipped_bundle
+from monai_lung.workflows.models import kind_of_device, load_model, shipped_bundle
 
 Bundle = Model | Path | str | None  # None is the shipped one
+SHIPPED, NONE = "shipped", "none"
 
 
 def load_pipeline(
@@ -17,22 +19,38 @@ def load_pipeline(
     threshold: float | None = None,
     device: str | None = None,
     search: bool = True,
+    check: Bundle = None,
 ) -> Pipeline:
-    """Without `search` it can only outline points."""
-    if not search and (detector is not None or threshold is not None):
-        raise InputError("With points the finder does not run, so a detector or a threshold would have no effect.")
+    """Without `search` it can only outline points.
+
+    `check` may also be "shipped" or "none". The shipped check knows only LIDC-IDRI's idea of a nodule, so it follows
+    a user's own finder only when it is asked for.
+    """
+    if not search and any(option is not None for option in (detector, threshold, check)):
+        raise InputError("With points there is no search, so a detector, a check or a threshold would have no effect.")
     if threshold is not None and not 0 < threshold < 1:
         raise InputError(f"The threshold is a probability, above 0 and below 1, not {threshold:g}.")
     models = {"outliner": _load(bundle, OUTLINER, device)}
     if search:
         models["finder"] = _load(detector, FINDER, device)
+        if check != NONE and (check is not None or detector is None):
+            models["check"] = _load(check, CHECK, device)
     models = without_foreign_figures(models)
     return Pipeline(models) if threshold is None else Pipeline(models).at_threshold(threshold)
 
 
+def load_finder(detector: Path | str | None = None) -> Model:
+    """For the check's configs, whose candidates come from a finder."""
+    return _load(detector, FINDER, None)
+
+
+def folder_of(bundle: Path | str | None, kind: str) -> Path:
+    return shipped_bundle(kind) if bundle is None or bundle == SHIPPED else Path(bundle)
+
+
 def _load(bundle: Bundle, kind: str, device: str | None) -> Model:
     if not isinstance(bundle, Model):
-        return load_model(Path(bundle or shipped_bundle(kind)), kind, device)
+        return load_model(folder_of(bundle, kind), kind, device)
     if device is not None and bundle.device != kind_of_device(device):
         raise InputError(f"A loaded model stays where it was loaded. Give device={device!r} to load_model instead.")
     return bundle

@@ -13,10 +13,10 @@ from monai_lung.bundle_folder import BundleFolder, export_stamp, model_identity
 from monai_lung.ct.parallel import map_on_threads, thread_count, usable_cores
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
-from monai_lung.model_kinds import FINDER, KINDS, OUTLINER
+from monai_lung.model_kinds import CHECK, FINDER, KINDS, OUTLINER
 from monai_lung.nodules.model import Model, Predict, finite
 
-__all__ = ["FINDER", "OUTLINER", "Model", "kind_of_device", "load_model", "shipped_bundle"]
+__all__ = ["CHECK", "FINDER", "OUTLINER", "Model", "kind_of_device", "load_model", "shipped_bundle"]
 
 logger = logging.getLogger(__name__)
 

@@ -41,6 +41,7 @@ def segment(
     *,
     bundle: Bundle = None,
     detector: Bundle = None,
+    check: Bundle = None,
     threshold: float | None = None,
     series: str | None = None,
     device: str | None = None,
@@ -54,7 +55,9 @@ def segment(
         points: one (x, y, z) inside each nodule, in LPS millimetres.
         bundle: the outliner's bundle folder, or its loaded `Model`. The shipped one by default.
         detector: likewise for the finder.
-        threshold: the lowest probability at which the finder reports a nodule. The bundle's by default.
+        check: likewise for the check of the finder's candidates, or "shipped", or "none". By default the shipped
+            check follows the shipped finder, and none follows another.
+        threshold: the lowest probability at which a nodule is reported. The bundle's by default.
         series: which series to take from a folder that holds several.
         device: "cuda", "cuda:N" or "cpu", to run the networks through torch. By default ONNX Runtime runs them on the
             CPU, which is faster than torch there.
@@ -64,7 +67,7 @@ def segment(
         InputError: the scan, a point, a bundle or the device cannot be used; the message says why.
     """
     points_mm = None if points is None else _as_points(points)
-    pipeline = load_pipeline(bundle, detector, threshold, device, search=points_mm is None)
+    pipeline = load_pipeline(bundle, detector, threshold, device, search=points_mm is None, check=check)
     result = pipeline(scan if isinstance(scan, Scan) else read_scan(scan, series, spacing_mm=spacing_mm), points_mm)
     return with_origin(result, FOUND if points_mm is None else POINT)
 
@@ -76,6 +79,7 @@ def segment_scans(
     *,
     bundle: Bundle = None,
     detector: Bundle = None,
+    check: Bundle = None,
     threshold: float | None = None,
     series: str | None = None,
     device: str | None = None,
@@ -87,7 +91,7 @@ def segment_scans(
     """`monai-lung segment`. `points` is a points file, or coordinates if there is only one scan."""
     sources = scans_in(paths, series)
     points_by_scan = None if points is None else _points_by_scan(points, sources, notify)
-    pipeline = load_pipeline(bundle, detector, threshold, device, search=points is None)
+    pipeline = load_pipeline(bundle, detector, threshold, device, search=points is None, check=check)
     models = {role: model.description for role, model in pipeline.models.items()}
     run = json.loads(json.dumps({"version": __version__, "probability_map": probability_map, "models": models}))
     return run_batch(_SegmentJob(pipeline, run, points_by_scan), sources, Path(output), share, progress, notify)

@@ -19,7 +19,7 @@ from monai_lung.nodules.find import FindSettings, find_candidates, lungs_to_sear
 from monai_lung.scoring.cases import Case
 from monai_lung.transforms import LoadImageAsHUd
 from monai_lung.transforms.conversion import grid_of, to_axial
-from monai_lung.workflows.models import FINDER, load_model, shipped_bundle
+from monai_lung.workflows.models import CHECK, FINDER, load_model, shipped_bundle
 from tests.bundle_runs import GRID, ball, edited_json, run, write_dataset, write_item
 
 TINY = {
@@ -111,6 +111,31 @@ def test_a_crop_is_searched_without_a_lung_mask(finder, trained, crops):
     result = monai_lung.segment(scan, bundle=trained, detector=finder)
     assert [nodule.label for nodule in result.nodules] == [1]
     assert (result.labels[truth] == 1).mean() > 0.7
+
+
+def test_a_check_learns_to_tell_what_the_finder_cannot(finder, trained, crops, scans, tmp_path):
+    """The finder has seen only balls, so it also proposes a rod that runs through the whole crop."""
+    data, rod = shutil.copytree(crops, tmp_path / "data"), ball((4, 5, 5), 3.5).any(axis=0)
+    for path in data.glob("image/*"):
+        scan = read_scan(path)
+        write_volume(path, np.where(rod, 30, scan.hu).astype(np.int16), scan.grid)
+    recipe = {"epochs": 1, "steps_per_epoch": 60, "batch_size": 8, "learning_rate": 0.01, "mlflow": False}
+    recipe |= {"network_def#channels": [4, 8, 8], "network_def#num_res_units": 0, "detector": finder}
+    run(shipped_bundle(CHECK), ["train"], dataset_dir=data, output_dir=tmp_path / "check", **recipe)
+
+    scan = read_scan(data / "image/Doe-test-0.nii.gz")
+    truth = read_mask(data / "label/Doe-test-0.nii.gz", scan) > 0
+
+    def on_the_ball(**options):
+        candidates = monai_lung.segment(scan, bundle=trained, detector=finder, **options).candidates
+        return {bool(truth[tuple(scan.voxel_at(each.point_mm))]) for each in candidates}
+
+    assert on_the_ball(threshold=0.3) == {True, False}
+    assert on_the_ball(check=tmp_path / "check") == {True}
+    run(tmp_path / "check", ["train", "evaluate"], dataset_dir=data, detector=finder, mlflow=False)
+    assert read_json(tmp_path / "check/eval/test_summary.json")["figures"]["crops/sensitivity"]["value"] == 1
+    run(tmp_path / "check", ["inference"], dataset_dir=data / "image", detector=finder, output_dir=tmp_path / "out")
+    assert len((tmp_path / "out/Doe-test-0/candidates.csv").read_text().splitlines()) == 2
 
 
 @pytest.mark.parametrize(("name", "kind"), [("train", "train"), ("inference", "infer")])

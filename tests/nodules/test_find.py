@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from monai_lung.ct.grid import Grid
-from monai_lung.ct.interpolation import sample
+from monai_lung.ct.interpolation import interpolate, sample
 from monai_lung.ct.scan import Scan
-from monai_lung.nodules.find import FindSettings, find_candidates
+from monai_lung.nodules.find import FindSettings, find_candidates, rough_labels
 from monai_lung.nodules.find.peaks import peaks
-from monai_lung.nodules.find.slabs import resample_planes
 from monai_lung.scoring.overlap import dice
 from tests.bundle_runs import ball
 
@@ -30,10 +29,24 @@ def test_candidates_lie_on_their_nodules_at_any_spacing(seed):
     candidates = find_candidates(scan, lungs, brightness, FindSettings())
 
     assert [each.probability for each in candidates] == pytest.approx([13 / 14, 10 / 14], abs=0.01)
-    for candidate, centre, truth in zip(candidates, centres[::-1], (vivid, dim), strict=True):
-        assert np.linalg.norm(candidate.point_mm - grid.to_mm(centre)) < 2
-        assert dice(candidate.mask, truth[candidate.box]) > 0.75
+    for label, (centre, truth) in enumerate(zip(centres[::-1], (vivid, dim), strict=True), 1):
+        assert np.linalg.norm(candidates[label - 1].point_mm - grid.to_mm(centre)) < 2
+        assert dice(rough_labels(candidates, grid) == label, truth) > 0.75
     assert len(find_candidates(scan, lungs, brightness, FindSettings(threshold=0.8))) == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_scale_model_finds_a_mass_in_its_place_though_the_lung_mask_leaves_it_out(seed):
+    rng = np.random.default_rng(seed)
+    spacing_mm, scale = np.array([rng.choice((1.25, 3, 5)), *rng.uniform(1, 2, 2)]), rng.choice((2.5, 5.5))
+    grid = Grid.axial(tuple((170 / spacing_mm).astype(int)), spacing_mm, rng.uniform(-200, 200, 3))
+    centre = rng.uniform(70, 100, 3) / spacing_mm
+    mass = ball(centre, 7 * scale, grid)
+    scan, lungs = Scan.from_stored(-900 + 1000 * mass, grid), (~mass).astype(np.uint8)
+    (candidate,) = find_candidates(scan, lungs, brightness, FindSettings(scales=(1, scale)))
+    assert candidate.scale == scale
+    assert np.linalg.norm(candidate.point_mm - grid.to_mm(centre)) < 2 * scale
+    assert dice(rough_labels([candidate], grid) > 0, mass) > 0.7
 
 
 def test_what_lies_outside_the_lungs_is_no_candidate():
@@ -60,7 +73,9 @@ def test_the_search_resamples_as_training_does(seed):
     planes = rng.integers(0, 256, (3, *rng.integers(1, 30, 2)), np.uint8)
     rows, columns = (np.arange(-2, rng.integers(5, 40)) * rng.uniform(0.5, 2) for _ in range(2))
     expected = sample(planes, np.stack(np.meshgrid(rows, columns, indexing="ij")))
-    np.testing.assert_allclose(resample_planes(planes, rows, columns), expected, rtol=0, atol=1e-4, strict=True)
+    np.testing.assert_allclose(
+        interpolate(interpolate(planes, columns, 2), rows, 1), expected, rtol=0, atol=1e-3, strict=True
+    )
 
 
 def test_a_ridge_joins_two_peaks_and_a_valley_parts_them():

@@ -4,16 +4,19 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import ndimage
 
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.interpolation import sample
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 from monai_lung.nodules.labels import inner_point, split_nodules
-from monai_lung.nodules.outline import OutlineSettings, outline_points
-from monai_lung.nodules.outline.passes import Outline, outline_nodule
+from monai_lung.nodules.model import Model
+from monai_lung.nodules.nodule import Candidate
+from monai_lung.nodules.outline import NOTHING, OutlineSettings, outline, outline_points
+from monai_lung.nodules.outline.passes import Outline
+from monai_lung.nodules.outline.scorer import TERMS
 from monai_lung.nodules.outline.views import shown_slices
+from monai_lung.nodules.result import Result
 from monai_lung.scoring.overlap import dice
 from tests.bundle_runs import ball
 
@@ -30,11 +33,14 @@ def scan_of(mask, grid=GRID):
     return Scan.from_stored(np.where(mask, 50, -860).astype(np.int16), grid)
 
 
-def outlined(scan, point_mm, predict=bright):
-    outline = outline_nodule(scan, point_mm, predict, SETTINGS)
-    whole = np.zeros(scan.hu.shape, bool)
-    whole[outline.box] = outline.mask
-    return whole
+def outlined(scan, point_mm, predict=bright, settings=SETTINGS):
+    return outline_points(scan, [point_mm], predict, settings).labels > 0
+
+
+def with_scorer(presence=None, dice=None, unsure_below=0.0):
+    zeros = dict.fromkeys(TERMS, 0.0)
+    scorer = {"presence": zeros | (presence or {}), "dice": zeros | (dice or {}), "unsure_below": unsure_below}
+    return OutlineSettings(scorer=scorer)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -51,76 +57,44 @@ def test_a_mass_wider_than_the_first_view_is_followed_to_its_edge():
     assert dice(outlined(scan_of(truth, grid), grid.to_mm((20, 40, 60))), truth) > 0.97
 
 
-def outlined_by_script(monkeypatch, tissue, point, answer_for):
-    """`answer_for(field_mm)` gives a pass's mask and its probability."""
+@pytest.mark.parametrize("weight", [3, -3])
+def test_the_scorer_chooses_among_the_starts(monkeypatch, weight):
+    balls = {radius_mm: ball((20, 40, 40), radius_mm, WIDE_GRID) for radius_mm in (8, 30)}
 
-    def one_pass(hu, spacing_mm, centre, field_mm, *_):
-        mask, probability = answer_for(field_mm)
-        return Outline(tuple(slice(0, size) for size in hu.shape), mask, mask * probability)
-
-    monkeypatch.setattr("monai_lung.nodules.outline.passes._outline_once", one_pass)
-    return outlined(scan_of(tissue, WIDE_GRID), WIDE_GRID.to_mm(point))
-
-
-@pytest.mark.parametrize(("of_lobe", "of_all", "whole"), [(0.7, 0.79, True), (0.7, 0.6, False), (0.9, 0.95, False)])
-def test_an_unsure_part_of_a_mass_gives_way_to_a_surer_outline(monkeypatch, of_lobe, of_all, whole):
-    lobe = ball((20, 40, 62), 21, WIDE_GRID)
-    mass = lobe | ball((20, 40, 38), 35, WIDE_GRID)
-    mask = outlined_by_script(
-        monkeypatch, mass, (20, 40, 62), lambda field_mm: (mass, of_all) if field_mm > 120 else (lobe, of_lobe)
-    )
-    assert np.array_equal(mask, mass if whole else lobe)
-
-
-@pytest.mark.parametrize(
-    ("first", "later", "replaced"),
-    [
-        ((6, 0.66), (8, 0.665), False),  # no surer than its size accounts for
-        ((6, 0.66), (8, 0.69), True),
-        ((4, 0.6), (15, 0.74), False),  # a weak leak
-        ((4, 0.6), (15, 0.77), True),
-        ((12, 0.55), (3, 0.65), False),  # a weak speck
-        ((12, 0.55), (3, 0.8), True),
-    ],
-)
-def test_a_later_start_must_earn_its_place(monkeypatch, first, later, replaced):
-    """Each start gives a ball, as (radius in mm, probability)."""
-
-    def settled(hu, spacing_mm, point, field_mm, *_):
-        radius_mm, probability = first if field_mm == SETTINGS.first_field_mm else later
-        mask = ball(point, radius_mm, GRID)
-        return Outline(tuple(slice(0, size) for size in hu.shape), mask, mask * probability)
+    def settled(one_pass, spacing_mm, point, field_mm, settings):
+        mask = balls[30 if field_mm > 100 else 8] if field_mm != 72 else None
+        return mask if mask is None else Outline(tuple(slice(0, n) for n in mask.shape), mask, 0.9 * mask, 99, False)
 
     monkeypatch.setattr("monai_lung.nodules.outline.passes._settled", settled)
-    mask = outlined(scan_of(ball((20, 40, 50), 4, GRID)), GRID.to_mm((20, 40, 50)))
-    assert np.array_equal(mask, ball((20, 40, 50), (later if replaced else first)[0], GRID))
-
-
-def test_a_surer_neighbour_does_not_take_the_place_of_the_nodule_at_the_point(monkeypatch):
-    nodule, neighbour = ball((20, 40, 40), 4, WIDE_GRID), ball((20, 40, 51), 20, WIDE_GRID)
-    point = np.argwhere(ndimage.binary_dilation(neighbour) & ~neighbour & nodule)[0]
-    mask = outlined_by_script(
-        monkeypatch, nodule | neighbour, point, lambda field_mm: (neighbour, 0.85) if field_mm > 45 else (nodule, 0.7)
+    mask = outlined(
+        scan_of(balls[30], WIDE_GRID), WIDE_GRID.to_mm((20, 40, 40)), None, with_scorer(dice={"size": weight})
     )
-    assert np.array_equal(mask, nodule)
+    assert np.array_equal(mask, balls[30 if weight > 0 else 8])
 
 
-@pytest.mark.parametrize(("radius_mm", "kept"), [(30, False), (12, True)])
-def test_a_mass_that_a_wider_view_takes_for_an_organ_is_nothing(monkeypatch, radius_mm, kept):
-    dome, passes = ball((20, 40, 40), radius_mm, WIDE_GRID), []
-
-    def only_first_passes_see_it(field_mm):
-        passes.append(field_mm)
-        return dome & (field_mm in (32, 72)), 0.9
-
-    assert outlined_by_script(monkeypatch, dome, (20, 40, 40), only_first_passes_see_it).any() == kept
-    assert max(passes) < 162
+@pytest.mark.parametrize(("presence", "status", "unsure"), [(4, "ok", False), (0, "ok", True), (-4, NOTHING, None)])
+def test_the_scorer_decides_whether_anything_is_there_and_how_surely(presence, status, unsure):
+    settings = with_scorer({"constant": presence}, {"constant": 2}, unsure_below=0.6)
+    (nodule,) = outline_points(
+        scan_of(ball((20, 40, 50), 6, GRID)), GRID.to_mm([(20, 40, 50)]), bright, settings
+    ).nodules
+    assert (nodule.status, nodule.unsure) == (status, unsure)
 
 
-def test_an_outline_that_stays_below_the_threshold_is_nothing():
-    truth = ball((20, 40, 50), 6, GRID)
-    for height, expected in ((0.45, False), (0.6, True)):
-        assert outlined(scan_of(truth), GRID.to_mm((20, 40, 50)), lambda v, h=height: h * bright(v)).any() == expected
+def test_a_scorer_with_other_terms_is_refused():
+    with pytest.raises(ValueError, match="scorer must be null"):
+        outlined(scan_of(np.zeros(GRID.shape)), GRID.to_mm((1, 1, 1)), bright, with_scorer({"colour": 1}))
+
+
+def test_a_mass_is_one_finding_with_its_highest_probability_and_findings_are_ranked():
+    mass, nodule = ball((20, 30, 30), 30, WIDE_GRID), ball((20, 60, 70), 7, WIDE_GRID)
+    result = Result.empty(scan_of(mass | nodule, WIDE_GRID))
+    found = [((20, 60, 70), 0.9, 1), ((20, 30, 42), 0.8, 1), ((5, 70, 10), 0.7, 1), ((20, 30, 30), 0.6, 5.5)]
+    result.candidates = [Candidate(tuple(WIDE_GRID.to_mm(voxel)), *rest) for voxel, *rest in found]
+    outline(result, Model(bright, {}, "", "", "", []))
+    assert [(each.label, each.probability) for each in result.nodules] == [(1, 0.9), (2, 0.8)]
+    assert dice(result.labels == 1, nodule) > 0.9 and dice(result.labels == 2, mass) > 0.95
+    assert [result.outlines.probabilities[each.label][0] for each in result.nodules] == [n.box for n in result.nodules]
 
 
 def test_the_outline_stops_where_the_nodule_ends():
@@ -141,13 +115,13 @@ def test_a_faint_first_answer_gets_a_second_look():
         return bright(views) * (0.3 if len(calls) == 1 else 1)
 
     assert dice(outlined(scan_of(truth), GRID.to_mm((20, 40, 50)), unsure_at_first), truth) > 0.95
-    assert not outlined(scan_of(truth), GRID.to_mm((20, 40, 50)), lambda views: 0.3 * bright(views)).any()
 
 
-@pytest.mark.parametrize("everywhere_hu", [-860, 50], ids=["clear lung", "chest wall"])
-def test_a_willing_network_outlines_nothing_where_nothing_is(everywhere_hu):
+@pytest.mark.parametrize(("everywhere_hu", "reason"), [(-860, "lung or air (-860 HU)"), (50, "(50 HU) is not bounded")])
+def test_a_refusal_gives_its_reason(everywhere_hu, reason):
     scan = Scan.from_stored(np.full(GRID.shape, everywhere_hu), GRID)
-    assert not outlined(scan, GRID.to_mm((20, 40, 50)), lambda views: 1.0 * (views[:, 3] > 0.6)).any()
+    (nodule,) = outline_points(scan, GRID.to_mm([(20, 40, 50)]), lambda views: 0 * views[:, 0], SETTINGS).nodules
+    assert nodule.status == NOTHING and reason in nodule.reason
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
@@ -174,9 +148,11 @@ def test_a_point_outside_the_scan_is_refused():
         outline_points(scan_of(np.zeros(GRID.shape)), [(0, 0, 0)], bright, SETTINGS)
 
 
-def test_a_view_shows_no_slice_further_out_than_its_own():
+def test_only_a_views_last_slice_lies_further_out_than_its_own():
     for index, slice_mm in itertools.product(range(21), (0.5, 1.25, 5)):
-        assert all(min(index, 10) <= shown <= max(index, 10) for shown in shown_slices(index, 10, slice_mm))
+        *inner, beyond = shown_slices(index, 10, slice_mm, 32)
+        assert all(min(index, 10) <= shown <= max(index, 10) for shown in inner)
+        assert abs(beyond - 10) > abs(index - 10)
 
 
 def test_sampling_is_linear_and_repeats_the_edge():
@@ -207,4 +183,17 @@ def test_an_outline_that_runs_away_is_nothing():
 def test_an_outline_taller_than_the_view_says_so():
     rod = np.broadcast_to(ball((20, 40, 50), 4, GRID)[20], GRID.shape)
     for mask, expected in ((rod, True), (ball((20, 40, 50), 4, GRID), False)):
-        assert outline_nodule(scan_of(mask), GRID.to_mm((20, 40, 50)), bright, SETTINGS).reaches_limit is expected
+        (nodule,) = outline_points(scan_of(mask), GRID.to_mm([(20, 40, 50)]), bright, with_scorer()).nodules
+        assert nodule.cut_by_edge is expected
+
+
+def test_a_volume_hardly_depends_on_where_thick_slices_fall():
+    """A disc fills one slice wholly and its neighbours in part. The stand-in answers with the share that is filled."""
+    grid, volumes = Grid.axial((9, 40, 40), (2.5, 0.7, 0.7)), []
+    radius = np.hypot(*(np.indices(grid.shape[1:]) - 20))
+    for shares in ((0.3, 1, 0.3), (0.6, 1, 0)):
+        filled = np.pad(shares, 3)[:, None, None] * (radius < 6) * (1 - radius / 300)
+        scan = Scan.from_stored((1000 * filled - 1000).astype(np.int16), grid)
+        result = outline_points(scan, [grid.to_mm((4, 20, 20))], lambda views: 1.4 * views[:, 0], OutlineSettings())
+        volumes.append(np.count_nonzero(result.labels))
+    assert volumes[0] == pytest.approx(volumes[1], rel=0.12)

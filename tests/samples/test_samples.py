@@ -4,11 +4,16 @@ from scipy import ndimage
 
 from monai_lung.ct.boxes import bounding_box
 from monai_lung.ct.grid import Grid
+from monai_lung.ct.lungs.solid import possible_masses
+from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
-from monai_lung.nodules.find.slabs import FindSettings
+from monai_lung.nodules.check import CheckSettings
+from monai_lung.nodules.find.settings import FindSettings
 from monai_lung.nodules.outline.views import OutlineSettings, view_offsets_mm
+from monai_lung.samples.check import draw_cubes
+from monai_lung.samples.check.bulges import bulges_in
 from monai_lung.samples.finder.sampler import PatchSampler
-from monai_lung.samples.finder.volumes import prepare_volume
+from monai_lung.samples.finder.volumes import prepare_volume, volumes_of
 from monai_lung.samples.outliner.cavities import with_cavities
 from monai_lung.samples.outliner.chests import cut_chest, random_chest_view
 from monai_lung.samples.outliner.nodules import cut_nodule, random_view
@@ -30,12 +35,13 @@ def test_a_views_target_covers_what_is_bright_in_it():
     assert 0.2 < (targets.max(axis=(1, 2, 3)) == 0).mean() < 0.7
 
 
-def test_a_crop_that_ends_with_its_nodule_still_yields_views_past_the_end():
-    mask = NODULE[BOX[0]]
-    nodule = cut_nodule(HU[BOX[0]], GRID.spacing_mm, bounding_box(mask), NODULE[BOX], mask, None)
-    rng = np.random.default_rng(0)
-    drawn = [random_view(nodule, OutlineSettings(), rng) for _ in range(300)]
-    assert sum(not target.any() and view[2].max() > 0.6 for view, target in drawn) > 10
+def test_the_slice_beyond_is_black_where_the_image_ends_and_seldom_elsewhere():
+    settings, rng, shares = OutlineSettings(sees_beyond=True), np.random.default_rng(0), []
+    for part in (BOX[0], slice(None)):
+        mask = NODULE[part]
+        nodule = cut_nodule(HU[part], GRID.spacing_mm, bounding_box(mask), NODULE[BOX], mask, None)
+        shares.append(np.mean([not random_view(nodule, settings, rng)[0][4].any() for _ in range(300)]))
+    assert shares[0] > 0.3 and 0 < shares[1] < 0.1
 
 
 def test_single_outlines_soften_the_target():
@@ -72,8 +78,8 @@ def test_a_chests_places_keep_clear_of_its_nodules(chest):
 
 
 def test_a_made_up_mass_is_labelled_where_it_was_laid_and_never_in_the_wall(chest):
-    nodule, rng = cut_nodule(HU, GRID.spacing_mm, BOX, NODULE[BOX], NODULE, None), np.random.default_rng(0)
-    drawn = [random_chest_view(chest, nodule, OutlineSettings(), rng) for _ in range(300)]
+    rng = np.random.default_rng(0)
+    drawn = [random_chest_view(chest, OutlineSettings(), rng) for _ in range(300)]
     views, targets = map(np.stack, zip(*drawn, strict=True))
     assert views.dtype == targets.dtype == np.float32
     assert 0.3 < (targets.max(axis=(1, 2, 3)) == 0).mean() < 0.7
@@ -121,3 +127,43 @@ def test_mining_dwells_on_the_false_alarm():
 def test_unlabelled_lung_is_not_taken_for_background():
     with pytest.raises(InputError, match="all_nodules_labelled"):
         patch_sampler(all_labelled=False)
+
+
+def test_the_checks_cubes_show_nodules_and_the_finders_mistakes():
+    vessel = np.broadcast_to(ball((4, 80, 20), 2, GRID)[4], GRID.shape)
+    sampler, rng = patch_sampler(HU + 900 * vessel), np.random.default_rng(0)
+    sampler.mine(lambda slabs: slabs[:, 0], rng, 1e6)
+    cubes, labels = draw_cubes(sampler, 200, CheckSettings(), rng)
+    assert cubes.shape == (200, 2, 20, 20, 20) and cubes.dtype == labels.dtype == np.float32
+    bright_share = (cubes[:, 0, 8:12, 7:13, 7:13] > 0.45).mean(axis=(1, 2, 3))
+    assert np.median(bright_share[labels[:, 0] == 1]) > 0.8 > 0.5 > np.median(bright_share[labels[:, 0] == 0]) > 0.1
+
+
+def test_each_scale_learns_its_own_sizes_and_takes_no_other_for_background():
+    grid = Grid.axial((40, 100, 100), (3.0, 1.5, 1.5))
+    small, large = ball((8, 20, 20), 4, grid), ball((24, 60, 60), 25, grid)
+    scan, marked = Scan.from_stored(-850 + 900 * (small | large), grid), small | large
+    nodules = [(bounding_box(mask), mask[bounding_box(mask)]) for mask in (small, large)]
+    fine, coarse = volumes_of(scan, None, nodules, marked, True, FindSettings(scales=(1, 2.5)))
+    assert np.array_equal(fine.weights[0] > 0, small)
+    assert len(coarse.nodules) == 1
+    assert (coarse.weights[0] > 0).sum() * np.prod(2.5 * coarse.spacing_mm) == pytest.approx(65_450, rel=0.1)
+    assert all(volume.slabs[volume.weights[1] > 0].max() < 100 for volume in (fine, coarse))
+
+
+def test_an_unmarked_mass_is_set_aside_and_vessels_are_not():
+    grid = Grid.axial((40, 100, 100), (3.0, 2.0, 2.0))
+    mass, vessel, lungs = ball((20, 25, 25), 20, grid), ball((20, 80, 80), 6, grid), np.ones(grid.shape, np.uint8)
+    scan = Scan.from_stored(-850 + 900 * (mass | vessel), grid)
+    aside = possible_masses(scan, lungs, np.zeros(grid.shape, bool))
+    assert aside[mass].all() and not aside[vessel].any()
+    assert not possible_masses(scan, lungs, mass).any()
+
+
+def test_bulges_are_where_tissue_reaches_into_a_lung_and_not_the_body_against_the_air():
+    hu = np.full((20, 70, 70), -1000, np.int16)
+    hu[:, 4:-4, 4:-4], hu[:, 14:-14, 14:-14] = 30, -850
+    aorta = np.hypot(*(np.indices(hu.shape[1:]) - np.array([35, 19])[:, None, None])) < 6
+    hu[:, aorta] = 30
+    model = prepare_volume(hu, np.ones(3), [], hu > 99, True, np.ones(hu.shape, bool), FindSettings(), scale=2.5)
+    assert aorta[tuple(bulges_in(model, np.random.default_rng(0))[:, 1:].T)].mean() > 0.5

@@ -10,14 +10,15 @@ import torch
 from monai.bundle import ConfigParser, ConfigWorkflow, load
 
 from monai_lung.bundle_folder import BundleFolder
-from monai_lung.workflows.models import FINDER, OUTLINER, shipped_bundle
+from monai_lung.model_kinds import CHECK, KINDS
+from monai_lung.workflows.models import shipped_bundle
 
 SCHEMA = os.environ.get("MONAI_LUNG_SCHEMA") and Path(os.environ["MONAI_LUNG_SCHEMA"]).resolve()
 FILES = {"meta_file": "configs/metadata.json", "config_file": "configs/inference.json"}
 EXPORT = {"ckpt_file": "models/model.pt", **FILES}
 
 
-@pytest.fixture(params=[OUTLINER, FINDER])
+@pytest.fixture(params=KINDS)
 def bundle(request, monkeypatch, own_environment):
     """A shipped bundle as the current directory. Nothing may be written into it."""
     root = shipped_bundle(request.param)
@@ -36,7 +37,9 @@ def example(bundle, *shape):
     config = bundle.config("inference")
     network = ConfigParser(config).get_parsed_content("network_def").eval()
     network.load_state_dict(torch.load(bundle.weights, weights_only=True))
-    images = torch.rand(shape[0], config["network_def"]["in_channels"], *shape[1:], generator=torch.manual_seed(0))
+    channels, *fixed = KINDS[bundle.kind].shapes(config["settings"])[0]
+    sizes = fixed if bundle.kind == CHECK else shape[1:]
+    images = torch.rand(shape[0], channels, *sizes, generator=torch.manual_seed(0))
     return images, network(images).detach()
 
 
@@ -57,8 +60,9 @@ def test_verify_metadata(bundle, monai_bundle):
 
 def test_verify_net_in_out(bundle, monai_bundle):
     monai_bundle("verify_net_in_out", "network_def", **FILES)
+    outputs = "classes" if bundle.kind == CHECK else "out_channels"
     with pytest.raises(ValueError, match="output channel number"):
-        monai_bundle("verify_net_in_out", "network_def", **FILES, **{"network_def#out_channels": 3})
+        monai_bundle("verify_net_in_out", "network_def", **FILES, **{f"network_def#{outputs}": 3})
 
 
 def test_ckpt_export(bundle, monai_bundle, tmp_path):

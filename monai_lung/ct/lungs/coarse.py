@@ -26,8 +26,8 @@ class Coarse:
     factors: tuple[int, ...]
 
     @classmethod
-    def of(cls, scan: Scan) -> "Coarse":
-        depth, height, width = factors = tuple(max(round(COARSE_MM / step), 1) for step in scan.grid.spacing_mm)
+    def of(cls, scan: Scan, size_mm: float = COARSE_MM) -> "Coarse":
+        depth, height, width = factors = tuple(max(round(size_mm / step), 1) for step in scan.grid.spacing_mm)
         grid = scan.grid.crop(tuple(slice(None, None, factor) for factor in factors))
         overhang = ((0, -scan.hu.shape[1] % height), (0, -scan.hu.shape[2] % width))
         hu = np.empty(grid.shape, np.int16)

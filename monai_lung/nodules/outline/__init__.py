@@ -5,22 +5,28 @@ from dataclasses import replace
 
 import numpy as np
 
+from monai_lung.ct.boxes import box_around
 from monai_lung.ct.grid import Point
+from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.model import Model, Predict
-from monai_lung.nodules.nodule import OK, Candidate, Nodule
-from monai_lung.nodules.outline.passes import UNSURE, Outline, outline_nodule
+from monai_lung.nodules.nodule import Candidate, Nodule
+from monai_lung.nodules.outline.choice import choose, proposals_at
+from monai_lung.nodules.outline.passes import Outline
+from monai_lung.nodules.outline.scorer import Scorer
 from monai_lung.nodules.outline.views import OutlineSettings
 from monai_lung.nodules.result import Outlines, Result
 
 __all__ = ["RULES", "OutlineSettings", "outline", "outline_points"]
 
-RULES = 1  # rises with every change to this stage that can change an outline
+RULES = 2  # rises with every change to this stage, or to the shipped scorer, that can change an outline
 NOTHING = "nothing at this point"
 
 
 def outline(result: Result, model: Model) -> None:
     _outline_candidates(result, model.predict, OutlineSettings(**model.settings))
+    labels, scan = result.labels, result.scan
+    result.faint_candidates = [one for one in result.faint_candidates if not labels[tuple(scan.voxel_at(one.point_mm))]]
 
 
 def outline_points(scan: Scan, points_mm: Sequence[Point], predict: Predict, settings: OutlineSettings) -> Result:
@@ -33,33 +39,53 @@ def outline_points(scan: Scan, points_mm: Sequence[Point], predict: Predict, set
 
 def _outline_candidates(result: Result, predict: Predict, settings: OutlineSettings) -> None:
     """A user's point keeps its row whatever comes of it. The finder's is dropped unless it gives a new nodule."""
-    scan, labels = result.scan, result.labels
-    voxels = [scan.voxel_at(candidate.point_mm) for candidate in result.candidates]  # refuses a bad point at once
+    scan, labels, nodules, scorer = result.scan, result.labels, result.nodules, Scorer.of(settings.scorer)
+    # Masses go first, so that their lobes do not become findings of their own.
+    candidates = sorted(result.candidates, key=lambda candidate: -candidate.scale)
+    voxels = [scan.voxel_at(candidate.point_mm) for candidate in candidates]  # refuses a bad point at once
     result.outlines = Outlines(labels.shape)
-    for candidate, voxel in zip(result.candidates, voxels, strict=True):
-        was_found = candidate.probability is not None
-        if was_found and labels[tuple(voxel)]:
-            continue
-        drawn = outline_nodule(scan, candidate.point_mm, predict, settings)
-        label, status = len(result.nodules) + 1, _status(drawn, labels)
-        if status == OK:
-            region = labels[drawn.box]
-            region[drawn.mask & (region == 0)] = label
-            unsure = drawn.sureness(scan.grid.spacing_mm.round(4)) < UNSURE
-            nodule = Nodule(label, candidate.point_mm, probability=candidate.probability, box=drawn.box)
-            result.nodules.append(replace(nodule, cut_by_edge=drawn.reaches_limit, unsure=unsure))
-        elif was_found:
-            continue
-        else:
-            result.nodules.append(Nodule(label, candidate.point_mm, status))
-        result.outlines.probabilities[label] = drawn.box, drawn.probability
+    for candidate, voxel in zip(candidates, voxels, strict=True):
+        new = Nodule(len(nodules) + 1, candidate.point_mm, probability=candidate.probability)
+        owner, choice = int(labels[tuple(voxel)]) if new.probability else 0, None
+        if not owner and (choice := choose(proposals_at(scan, voxel, predict, settings), scorer)):
+            owner = _owner(choice.outline, labels)
+        if owner and new.probability:
+            earlier = nodules[owner - 1]
+            nodules[owner - 1] = replace(earlier, probability=max(new.probability, earlier.probability or 0))
+        elif choice:
+            drawn = choice.outline
+            result.outlines.probabilities[new.label] = drawn.box, drawn.probability
+            if owner:
+                nodules.append(replace(new, status=f"same nodule as label {owner}"))
+            else:
+                labels[drawn.box][drawn.mask & (labels[drawn.box] == 0)] = new.label
+                nodules.append(replace(new, box=drawn.box, cut_by_edge=drawn.reaches_limit, unsure=choice.unsure))
+        elif not new.probability:
+            nodules.append(replace(new, status=NOTHING, reason=_why_nothing(scan, voxel)))
+    _number_by_probability(result, result.outlines)
 
 
-def _status(drawn: Outline, labels: np.ndarray) -> str:
+def _owner(drawn: Outline, labels: np.ndarray) -> int:
     """An outline that lies mostly within earlier ones is one of those nodules again."""
     owners = labels[drawn.box][drawn.mask]
-    if not len(owners):
-        return NOTHING
-    if np.count_nonzero(owners) > len(owners) / 2:
-        return f"same nodule as label {np.bincount(owners[owners > 0]).argmax()}"
-    return OK
+    return int(np.bincount(owners[owners > 0]).argmax()) if np.count_nonzero(owners) > len(owners) / 2 else 0
+
+
+def _why_nothing(scan: Scan, voxel: np.ndarray) -> str:
+    reach = np.array([0, 1, 1])
+    hu = np.median(scan.hu[box_around(voxel - reach, voxel + reach, scan.hu.shape)])
+    if hu < AERATED_BELOW_HU:
+        return f"The point lies in lung or air ({hu:.0f} HU), and no nodule stands out there."
+    return f"The tissue at the point ({hu:.0f} HU) is not bounded as a nodule is. It may be a vessel, an organ or bone."
+
+
+def _number_by_probability(result: Result, outlines: Outlines) -> None:
+    ranked = sorted(result.nodules, key=lambda nodule: -(nodule.probability or 0))
+    masks = [nodule.box and result.labels[nodule.box] == nodule.label for nodule in ranked]
+    drawn, outlines.probabilities = outlines.probabilities, {}
+    for label, (nodule, mask) in enumerate(zip(ranked, masks, strict=True), 1):
+        result.nodules[label - 1] = replace(nodule, label=label)
+        if nodule.box:
+            result.labels[nodule.box][mask] = label
+        if nodule.label in drawn:
+            outlines.probabilities[label] = drawn[nodule.label]

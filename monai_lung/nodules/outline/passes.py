@@ -1,190 +1,101 @@
-"""Outline one nodule in 3D from a point inside it.
+"""Proposing outlines in 3D for the nodule at a point.
 
-Each pass runs the network on slices outwards from the point until the nodule ends. The next pass centres on that
-result and zooms to its size, so the outline hardly depends on the point. Passes can settle on a part of a mass or on a
-leak, so unless the network is sure they start again from other fields, and the surest outline is taken.
+A pass runs the network on slices outwards from a centre until the nodule ends. The next pass centres on that result and
+zooms to its size, so the outline hardly depends on the point. Passes can settle on a part of a mass or on a leak, so
+they start from several zooms, and each start makes one proposal.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from monai_lung.ct.boxes import box_around, corner_of
+from monai_lung.ct.boxes import bounding_box, box_around, corner_of
 from monai_lung.ct.grid import Box
 from monai_lung.ct.interpolation import sample
-from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU
-from monai_lung.ct.scan import Scan
 from monai_lung.ct.window import apply_window
 from monai_lung.nodules.labels import TOUCHING, centre_and_width
 from monai_lung.nodules.model import Predict
 from monai_lung.nodules.outline.views import WIDER, OutlineSettings, assemble_view, shown_slices, view_offsets_mm
 
+ZOOMS = (1, WIDER, WIDER**2, WIDER**-0.7)  # of the first field, tried in turn until two starts agree
+AGREEING_DICE = 0.85
 POINT_TOLERANCE_MM = 3.0  # a point may miss the outline by this much, or by one slice
 FAINTEST_PEAK = 0.1
-# On LIDC's training nodules a good outline's confidence rises by this much for each e-fold of its width.
-CONFIDENCE_PER_LOG_WIDTH, CONFIDENCE_WIDTHS_MM = 0.04, (4.0, 20.0)
-SURE = 0.74  # no other first field is tried for an outline of this sureness
-UNSURE = 0.72  # below it, the user is told
-CLOSEST = 0.5625  # the nearest start, as a share of the first field
-WEAK = 0.69
-WEAK_VOLUME_RATIOS = (1 / 12, 3)  # beyond them, a weak outline is a speck of the one before it, or a leak
-POINT_WEIGHT = 0.2  # of the probability at the point, in choosing an outline: a wide view can prefer a neighbour
-CLEAR_LUNG_BELOW_HU = -750
-DEEP_MM = 4.0
-RIM_MM = 2.5
-LEAST_CONTRAST_HU = 45  # nearly all of LIDC's ground-glass nodules have over 100
-# Of LIDC's training nodules the most buried has 0.2, and of the large ones 0.46. Much of the heart's rim is lung too.
-LEAST_AERATED_RIM = 0.1
-LEAST_AERATED_RIM_OF_MASS = 0.4
-MASS_MM = 35.0
 WIDEST_MASS_MM = 170.0
-MOST_FRAMING_PASSES = 6
-OUTGROWN = 1.25  # an outline that asks for a field this much wider was not seen whole
+MOST_PASSES = 5
 FIELD_STEP = 2**0.125  # fields come in steps, so that a voxel more or less rarely changes the next pass
-BATCH_MM = 4.0
+PARTLY_FILLED_RANGE = 0.9  # of probabilities about the threshold
 MIRRORS = ((), (-1,), (-2,), (-2, -1))
 
 
 @dataclass(frozen=True, eq=False)
 class Outline:
-    """A mask and the network's probabilities, within `box` of the scan. The mask is empty if nothing is there."""
+    """A mask and the network's probabilities, within `box` of the scan."""
 
     box: Box
     mask: np.ndarray
     probability: np.ndarray
+    field_mm: float  # the side of the view that gave it
+    reaches_limit: bool  # it touches the end of what was looked at, so the nodule may go on
+    steadiness: float = 0.0  # its Dice with the pass before it
 
-    @property
+    @cached_property
     def voxels(self) -> np.ndarray:
         return np.argwhere(self.mask) + corner_of(self.box)
 
-    @property
-    def confidence(self) -> float:
-        """The mean probability within the mask, or 0. A fragment and a leak score lower than the whole nodule."""
-        return float(self.probability[self.mask].mean()) if self.mask.any() else 0.0
-
-    @property
-    def reaches_limit(self) -> bool:
-        """Whether the mask touches the end of what was looked at, so that the nodule may go on."""
-        return bool(self.mask.sum() > self.mask[1:-1, 1:-1, 1:-1].sum())
-
-    def width_mm(self, spacing_mm: np.ndarray) -> float:
-        return centre_and_width(self.voxels, spacing_mm)[1] if self.mask.any() else 0.0
-
-    def sureness(self, spacing_mm: np.ndarray) -> float:
-        """The confidence, less what comes of size alone: a small outline is mostly rim, where probabilities are low."""
-        least_mm, most_mm = CONFIDENCE_WIDTHS_MM
-        size = np.clip(self.width_mm(spacing_mm), least_mm, most_mm) / least_mm
-        return self.confidence - CONFIDENCE_PER_LOG_WIDTH * float(np.log(size))
-
-    def probability_at(self, voxel: np.ndarray) -> float:
-        within = voxel - corner_of(self.box)
-        return float(self.probability[tuple(within)]) if np.all((within >= 0) & (within < self.mask.shape)) else 0.0
-
-    def emptied(self) -> "Outline":
-        return Outline(self.box, np.zeros_like(self.mask), np.zeros_like(self.probability))
+    def dice(self, other: "Outline") -> float:
+        within = other.voxels - corner_of(self.box)
+        within = within[((within >= 0) & (within < self.mask.shape)).all(axis=1)]
+        return 2 * int(self.mask[tuple(within.T)].sum()) / (len(self.voxels) + len(other.voxels))
 
 
-def outline_nodule(scan: Scan, point_mm: ArrayLike, predict: Predict, settings: OutlineSettings) -> Outline:
-    point = scan.voxel_at(point_mm)
-    # File formats keep spacings to different precision, and must give the same outline.
-    spacing_mm = scan.grid.spacing_mm.round(4)
+# From a centre, a field and whether to average over mirrored views. None if the network sees nothing there.
+Pass = Callable[[tuple[int, ...], float, bool], Outline | None]
 
-    def start(field_mm: float) -> Outline:
-        return _settled(scan.hu, spacing_mm, point, field_mm, predict, settings)
 
-    def merit(outline: Outline) -> float:
-        return outline.sureness(spacing_mm) + POINT_WEIGHT * outline.probability_at(point)
+def propose(
+    hu: np.ndarray, spacing_mm: np.ndarray, point: np.ndarray, predict: Predict, settings: OutlineSettings
+) -> list[Outline | None]:
+    """What each start that was tried leads to."""
 
-    def improved(old: Outline, fields_mm: list[float]) -> Outline:
-        least, most = np.multiply(WEAK_VOLUME_RATIOS, old.mask.sum()) if old.mask.any() else (0, np.inf)
-        rivals = [
-            new for new in map(start, fields_mm) if new.sureness(spacing_mm) >= WEAK or least <= new.mask.sum() <= most
-        ]
-        return max([old, *rivals], key=merit)
+    @cache  # starts that agree end with the same passes
+    def one_pass(centre: tuple[int, ...], field_mm: float, mirrored: bool) -> Outline | None:
+        return _outline_once(hu, spacing_mm, np.array(centre), field_mm, predict, settings, mirrored)
 
-    first_mm, *others_mm = _first_fields_mm(scan.hu, spacing_mm, point, settings)
-    best = start(first_mm)
-    if best.sureness(spacing_mm) < SURE:
-        best = improved(best, others_mm)
-    # From very near a vessel looks like a nodule, and from very far the heart like a mass, so these only mend one.
-    if best.mask.any() and best.sureness(spacing_mm) < SURE:
-        zooms = (CLOSEST, WIDER**2) if best.width_mm(spacing_mm) > MASS_MM else (CLOSEST,)
-        best = improved(best, [zoom * settings.first_field_mm for zoom in zooms])
-    return best
+    proposals: list[Outline | None] = []
+    for zoom in ZOOMS:
+        new = _settled(one_pass, spacing_mm, point, zoom * settings.first_field_mm, settings)
+        agreed = new and any(old and new.dice(old) >= AGREEING_DICE for old in proposals)
+        proposals.append(new)
+        if agreed:
+            break
+    return proposals
 
 
 def _settled(
-    hu: np.ndarray,
-    spacing_mm: np.ndarray,
-    point: np.ndarray,
-    field_mm: float,
-    predict: Predict,
-    settings: OutlineSettings,
-) -> Outline:
-    """Start with this field, and frame the outline anew until the frame stays. Empty if it is no nodule."""
-    outline = _outline_once(hu, spacing_mm, point, field_mm, predict, settings, MIRRORS[:1])
-    if not _borders_on_lung(hu, spacing_mm, outline):
-        return outline.emptied()
-    centre = point
-    for _ in range(MOST_FRAMING_PASSES):
+    one_pass: Pass, spacing_mm: np.ndarray, point: np.ndarray, field_mm: float, settings: OutlineSettings
+) -> Outline | None:
+    """Start with this field, and frame the outline anew until the frame stays."""
+    centre, outline = point, one_pass(tuple(point), field_mm, False)
+    for _ in range(MOST_PASSES):
+        if outline is None:
+            break
         new_centre, width_mm = centre_and_width(outline.voxels, spacing_mm)
         if width_mm > WIDEST_MASS_MM:
-            return outline.emptied()  # it ran away through the heart or the liver
-        new_field_mm = FIELD_STEP ** round(np.log(settings.field_mm(width_mm)) / np.log(FIELD_STEP))
+            return None  # it ran away through the heart or the liver
+        field_mm = FIELD_STEP ** round(np.log(settings.field_mm(width_mm)) / np.log(FIELD_STEP))
         moved_mm = np.linalg.norm((new_centre - centre) * spacing_mm)
-        settled = new_field_mm < 1.1 * field_mm and moved_mm < 0.1 * field_mm
-        mirrors = MIRRORS if settled and settings.flips else MIRRORS[:1]
-        again = _outline_once(hu, spacing_mm, new_centre, new_field_mm, predict, settings, mirrors)
-        if not (_near(again.voxels, point, spacing_mm).any() and _borders_on_lung(hu, spacing_mm, again)):
-            if width_mm > MASS_MM and new_field_mm > OUTGROWN * field_mm:
-                return outline.emptied()  # from further off it is the diaphragm or the heart, cut square by the view
-            break  # the pass wandered off to something else, or into the chest wall
-        outline, centre, field_mm = again, new_centre, new_field_mm
+        settled = field_mm < 1.1 * outline.field_mm and moved_mm < 0.1 * outline.field_mm
+        again = one_pass(tuple(new_centre), field_mm, bool(settled and settings.flips))
+        if again is None or not _near(again.voxels, point, spacing_mm).any():
+            return replace(outline, steadiness=0.0)  # the pass lost it, or wandered off to something else
+        centre, outline = new_centre, replace(again, steadiness=again.dice(outline))
         if settled:
             break
-    else:
-        if settings.field_mm(outline.width_mm(spacing_mm)) > OUTGROWN * field_mm:
-            return outline.emptied()  # still growing
-    is_clear = outline.probability[outline.mask].max() > settings.threshold
-    return outline if is_clear and _stands_out(hu, spacing_mm, outline) else outline.emptied()
-
-
-def _first_fields_mm(
-    hu: np.ndarray, spacing_mm: np.ndarray, point: np.ndarray, settings: OutlineSettings
-) -> list[float]:
-    """The fields to start from, likeliest first.
-
-    From close up the inside of a mass looks like chest wall, while a wide view tempts the network to outline too much.
-    """
-    close, wide = settings.first_field_mm, WIDER * settings.first_field_mm
-    reach = DEEP_MM // spacing_mm
-    around = hu[box_around(point - reach, point + reach, hu.shape)]
-    if (around < AERATED_BELOW_HU).mean() < 0.02:
-        return [wide, close]
-    return [close, wide] if np.median(around) > CLEAR_LUNG_BELOW_HU else [close]
-
-
-def _rim_hu(hu: np.ndarray, spacing_mm: np.ndarray, outline: Outline) -> np.ndarray:
-    size = (1, *(2 * np.ceil(RIM_MM / spacing_mm[1:]).astype(int) + 1))
-    return hu[outline.box][ndimage.maximum_filter(outline.mask, size) & ~outline.mask]
-
-
-def _borders_on_lung(hu: np.ndarray, spacing_mm: np.ndarray, outline: Outline) -> bool:
-    """False for an empty outline, and for one buried in the chest wall or the mediastinum."""
-    rim = _rim_hu(hu, spacing_mm, outline)
-    if not len(rim):
-        return False
-    is_mass = outline.width_mm(spacing_mm) > MASS_MM
-    return bool((rim < AERATED_BELOW_HU).mean() >= (LEAST_AERATED_RIM_OF_MASS if is_mass else LEAST_AERATED_RIM))
-
-
-def _stands_out(hu: np.ndarray, spacing_mm: np.ndarray, outline: Outline) -> bool:
-    """False for a piece of clear lung. The network is told that a nodule is there, and can be too willing."""
-    rim = _rim_hu(hu, spacing_mm, outline)
-    contrast_hu = np.percentile(hu[outline.box][outline.mask], 75) - np.median(rim[rim < AERATED_BELOW_HU])
-    return bool(contrast_hu >= LEAST_CONTRAST_HU)
+    return outline
 
 
 def _outline_once(
@@ -194,39 +105,61 @@ def _outline_once(
     field_mm: float,
     predict: Predict,
     settings: OutlineSettings,
-    mirrors: tuple[tuple[int, ...], ...],
-) -> Outline:
-    reach = field_mm / 2 / spacing_mm
-    box = box_around(centre - reach, centre + reach, hu.shape)
-    hu, centre = hu[box], centre - corner_of(box)
-    offsets_mm = view_offsets_mm(settings.view_px, field_mm)
-    pixel_mm = spacing_mm[1:, None, None]
-    planes = apply_window(sample(hu, centre[1:, None, None] + offsets_mm / pixel_mm), settings.window_hu)
-    voxels_in_view = (np.indices(hu.shape[1:]) - centre[1:, None, None]) * pixel_mm * settings.view_px / field_mm
-    voxels_in_view += (settings.view_px - 1) / 2
+    mirrored: bool,
+) -> Outline | None:
+    size, slice_mm = settings.view_px, spacing_mm[0]
+    seen = box_around(centre - field_mm / 2 / spacing_mm, centre + field_mm / 2 / spacing_mm, hu.shape)
+    offsets_mm = view_offsets_mm(size, field_mm)
+    planes = sample(hu[seen], (centre - corner_of(seen))[1:, None, None] + offsets_mm / spacing_mm[1:, None, None])
+    planes = np.concatenate([apply_window(planes, settings.window_hu), np.zeros((1, size, size), np.float32)])
+    count, middle = len(planes) - 1, int(centre[0]) - seen[0].start
 
-    probability = np.zeros(hu.shape, np.float32)
-    step = max(round(max(BATCH_MM, field_mm / 10) / spacing_mm[0]), 1)
-    todo = list(range(max(centre[0] - step, 0), min(centre[0] + step + 1, len(hu))))
+    def view(index: int) -> np.ndarray:
+        shown = shown_slices(index, middle, slice_mm, field_mm)
+        windowed = planes[np.where((shown < 0) | (shown >= count), count, shown)]  # black beyond the image
+        return assemble_view(windowed, offsets_mm, (index - middle) * slice_mm, settings)
+
+    answers = np.zeros((count, size, size), np.float32)
+    view_centre = np.array([middle, (size - 1) / 2, (size - 1) / 2])
+    view_spacing_mm = np.array([slice_mm, field_mm / size, field_mm / size])
+    step = max(round(field_mm / 16 / slice_mm), 1)
+    todo = list(range(max(middle - step, 0), min(middle + step + 1, count)))
     low, high = todo[0], todo[-1]
     while todo:
-        views = np.stack(
-            [
-                assemble_view(
-                    planes[shown_slices(index, centre[0], spacing_mm[0])],
-                    offsets_mm,
-                    (index - centre[0]) * spacing_mm[0],
-                )
-                for index in todo
-            ]
-        )
-        answers = [np.flip(predict(np.ascontiguousarray(np.flip(views, axes))), axes) for axes in mirrors]
-        probability[todo] = sample(np.mean(answers, axis=0), voxels_in_view)
-        mask = _part_at(probability, centre, spacing_mm, settings.threshold)
-        todo = list(range(max(low - step, 0), low)) if mask[low].any() else []
-        todo += range(high + 1, min(high + step + 1, len(hu))) if mask[high].any() else []
+        views, mirrors = np.stack([view(index) for index in todo]), MIRRORS if mirrored else MIRRORS[:1]
+        each = np.split(predict(np.concatenate([np.flip(views, axes) for axes in mirrors])), len(mirrors))
+        answers[todo] = np.mean([np.flip(answer, axes) for answer, axes in zip(each, mirrors, strict=True)], axis=0)
+        part = _part_at(answers, view_centre, view_spacing_mm, settings.threshold)
+        todo = list(range(max(low - step, 0), low)) if part[low].any() else []
+        todo += range(high + 1, min(high + step + 1, count)) if part[high].any() else []
         low, high = min([low, *todo]), max([high, *todo])
-    return Outline(box, mask, probability)
+    if not part.any():
+        return None
+
+    # Only the part and its surroundings go back onto the scan's voxels, of which a wide view has millions.
+    around, voxels_per_px = bounding_box(part), view_spacing_mm / spacing_mm
+    ends = np.array([corner_of(around) - 3, [side.stop + 2 for side in around]])
+    first, last = corner_of(seen), [side.stop - 1 for side in seen]
+    start, end = np.clip(centre + (ends - view_centre) * voxels_per_px, first, last)
+    box = box_around(start, end, hu.shape)
+    places = (np.mgrid[box[1:]] - centre[1:, None, None]) / voxels_per_px[1:, None, None] + (size - 1) / 2
+    probability = sample(answers[box[0].start - first[0] : box[0].stop - first[0]], places)
+    point = centre - corner_of(box)
+    mask = _part_at(probability, point, spacing_mm, settings.threshold)
+    if not mask.any():
+        return None
+    mask = _part_at(probability, point, spacing_mm, _volume_keeping(probability, mask, settings.threshold))
+    return Outline(box, mask, probability, field_mm, bool(part.sum() > part[1:-1, 1:-1, 1:-1].sum()))
+
+
+def _volume_keeping(probability: np.ndarray, mask: np.ndarray, threshold: float) -> float:
+    """The threshold that keeps as many voxels as the probabilities about `mask` add up to.
+
+    A fixed one takes or leaves a half-filled slice whole, so volumes would jump with where thick slices fall.
+    """
+    values = np.sort(probability[ndimage.maximum_filter(mask, (3, 5, 5))])[::-1]
+    count = round(float(np.clip(0.5 + (values - threshold) / PARTLY_FILLED_RANGE, 0, 1).sum()))
+    return float(np.nextafter(values[max(count, 1) - 1], np.float32(0)))
 
 
 def _near(voxels: np.ndarray, point: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
@@ -235,7 +168,9 @@ def _near(voxels: np.ndarray, point: np.ndarray, spacing_mm: np.ndarray) -> np.n
 
 def _part_at(probability: np.ndarray, point: np.ndarray, spacing_mm: np.ndarray, threshold: float) -> np.ndarray:
     """The connected part nearest the point. A faint answer is cut lower, so that the next pass can centre on it."""
-    faint = np.argwhere(probability > min(FAINTEST_PEAK, threshold))
+    reach = np.maximum(POINT_TOLERANCE_MM / spacing_mm, 1.2)
+    close = box_around(point - reach, point + reach, probability.shape)
+    faint = np.argwhere(probability[close] > min(FAINTEST_PEAK, threshold)) + corner_of(close)
     near = faint[_near(faint, point, spacing_mm)]
     if not len(near):
         return np.zeros(probability.shape, bool)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from monai_lung.ct.interpolation import corners_and_shares
-from monai_lung.nodules.find.slabs import FindSettings
+from monai_lung.nodules.find.settings import FindSettings
 from monai_lung.nodules.outline.views import random_turns, view_offsets_mm
 from monai_lung.samples.finder.volumes import AERATED_BELOW, FinderVolume
 

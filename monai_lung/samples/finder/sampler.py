@@ -8,7 +8,7 @@ import numpy as np
 from monai_lung.errors import InputError
 from monai_lung.nodules.find import near_lung, search
 from monai_lung.nodules.find.peaks import peaks
-from monai_lung.nodules.find.slabs import FindSettings
+from monai_lung.nodules.find.settings import FindSettings
 from monai_lung.nodules.model import Predict
 from monai_lung.samples.finder.patches import Frames
 from monai_lung.samples.finder.volumes import FinderVolume
@@ -17,10 +17,11 @@ from monai_lung.samples.scanners import Look
 FAINTEST_MISTAKE = 0.2
 MINED_DEPTH_MM = 60.0
 
-NODULE_SHARE = 0.2
-PASTED_SHARE = 0.14
+NODULE_SHARE = 0.36
+PASTED_SHARE = 0.08
 MISTAKE_SHARE = 0.4
 SCAN_SHARE = 0.5  # of backgrounds, where there are both whole scans and crops
+MODEL_SHARE = 0.3  # of whole scans' backgrounds
 CUT_SHORT_SHARE = 0.1
 
 Place = tuple[FinderVolume, np.ndarray]
@@ -38,6 +39,7 @@ class PatchSampler:
         self.volume, self.settings, self.patch_px = volume, settings, patch_px
         self.nodules: list[tuple[int, np.ndarray]] = []
         self.scans: list[int] = []
+        self.models: list[int] = []  # of whole scans
         self.crops: list[int] = []
         heights_mm = []
         for number in range(count):
@@ -45,27 +47,29 @@ class PatchSampler:
             self.nodules += [(number, centres.copy()) for centres in each.nodules]
             if len(each.places) and each.lungs is None:
                 self.crops.append(number)
-                heights_mm.append(len(each.slabs) * each.spacing_mm[0])
+                heights_mm.append(min(len(each.slabs) * each.spacing_mm[0], 20) / each.scale)
             elif len(each.places):
-                self.scans.append(number)
+                (self.scans if each.scale == 1 else self.models).append(number)
         if not self.nodules or not (self.scans or self.crops):
             raise InputError(
                 "The finder needs nodules, and lung that is known to hold none. If every nodule in the images is "
                 'labelled, prepare the data set saying so, or give its items "all_nodules_labelled": true.'
             )
-        self.crop_odds = np.cumsum(np.minimum(heights_mm, 20) ** 2)  # tall crops have real neighbours
+        self.crop_odds = np.cumsum(np.square(heights_mm))  # tall crops have real neighbours
         self.mistakes: list[tuple[list[tuple[int, np.ndarray]], np.ndarray]] = []
 
-    def mine(self, predict: Predict, rng: np.random.Generator, area_mm2: float) -> None:
+    def mine(
+        self, predict: Predict, rng: np.random.Generator, area_mm2: float, depth_mm: float = MINED_DEPTH_MM
+    ) -> None:
         """Search about `area_mm2` of slices, and keep where the network sees a nodule in known background."""
         self.mistakes = []
-        groups = [group for group in (self.scans, self.crops) if len(group)]
+        groups = [group for group in (self.scans, self.models, self.crops) if len(group)]
         for group in groups:
             places, scores, searched_mm2 = [], [], 0.0
             for number in rng.permutation(group).tolist():
                 volume = self.volume(number)
                 # A stretch of each scan, so that one round sees several.
-                depth = round(MINED_DEPTH_MM / volume.spacing_mm[0])
+                depth = round(min(depth_mm / volume.spacing_mm[0], len(volume.slabs)))
                 start = int(np.clip(rng.integers(len(volume.slabs)) - depth // 2, 0, max(len(volume.slabs) - depth, 0)))
                 part = slice(start, start + depth)
                 lungs = None if volume.lungs is None else volume.lungs[part]
@@ -86,7 +90,7 @@ class PatchSampler:
                 if searched_mm2 > area_mm2 / len(groups):
                     break
             if places:
-                self.mistakes.append((places, np.cumsum(np.array(scores) ** 3)))
+                self.mistakes.append((places, np.cumsum(np.square(scores))))
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         kinds = rng.random(count)
@@ -96,7 +100,7 @@ class PatchSampler:
 
         pasted = np.flatnonzero((kinds >= NODULE_SHARE) & (kinds < NODULE_SHARE + PASTED_SHARE))
         if len(pasted):
-            nodules, backgrounds = [self._nodule(rng) for _ in pasted], (patches[pasted], weights[pasted])
+            nodules, backgrounds = [self.any_nodule(rng) for _ in pasted], (patches[pasted], weights[pasted])
             Frames(nodules, shifts_mm[pasted], self.settings, self.patch_px, rng).paste_into(*backgrounds)
             patches[pasted], weights[pasted] = backgrounds
         # Some are cut short, so that missing neighbours are no sign of a nodule.
@@ -107,18 +111,27 @@ class PatchSampler:
 
     def _place(self, kind: float, rng: np.random.Generator) -> Place:
         if kind < NODULE_SHARE:
-            return self._nodule(rng)
+            return self.any_nodule(rng)
         if kind > 1 - MISTAKE_SHARE and self.mistakes:
-            places, odds = _any_of(self.mistakes, rng)
-            number, voxel = places[_pick(odds, rng)]
-            return self.volume(number), voxel
+            return self.any_mistake(rng)
+        return self._background(rng)
+
+    def any_mistake(self, rng: np.random.Generator) -> Place:
+        if not self.mistakes:
+            return self._background(rng)
+        places, odds = _any_of(self.mistakes, rng)
+        number, voxel = places[_pick(odds, rng)]
+        return self.volume(number), voxel
+
+    def _background(self, rng: np.random.Generator) -> Place:
         if self.scans and (not self.crops or rng.random() < SCAN_SHARE):
-            volume = self.volume(_any_of(self.scans, rng))
+            group = self.models if self.models and rng.random() < MODEL_SHARE else self.scans
+            volume = self.volume(_any_of(group, rng))
         else:
             volume = self.volume(self.crops[_pick(self.crop_odds, rng)])
         return volume, _any_of(volume.places, rng)
 
-    def _nodule(self, rng: np.random.Generator) -> Place:
+    def any_nodule(self, rng: np.random.Generator) -> Place:
         number, centres = _any_of(self.nodules, rng)
         return self.volume(number), _any_of(centres, rng)
 

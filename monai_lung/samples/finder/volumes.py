@@ -1,15 +1,24 @@
 """A labelled crop or whole scan, as the finder's training patches are cut from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from monai_lung.ct.boxes import corner_of
+from monai_lung.ct.boxes import box_around, corner_of
 from monai_lung.ct.grid import Box
-from monai_lung.nodules.find.slabs import FindSettings, to_slabs
+from monai_lung.ct.resample import resample
+from monai_lung.ct.scan import Scan
+from monai_lung.ct.slabs import enlarged, to_slabs
+from monai_lung.nodules.find import FindSettings, scale_models, search_box, searched_region
+from monai_lung.samples.finder.mediastinum import vary_mediastinum
+from monai_lung.samples.masses import add_mass, random_mass, random_width_mm
 
+# The diameters that a scale is to find, in its model's millimetres. Others count as neither nodule nor background.
+SIZES_IN_MODEL_MM = (6.0, 32.0)
+MADE_UP_SIZES_IN_MODEL_MM = (8.0, 25.0)
+MASSES_TRIED = 6  # in each copy of a chest
 SMALL_AREA_MM2 = 20.0
 AERATED_BELOW = 90  # of 255, about -500 HU
 PLACES_PER_MM3 = 0.01
@@ -24,7 +33,69 @@ class FinderVolume:
     weights: np.ndarray  # (2, slice, row, column), 0..255: a voxel's worth as nodule, and as background
     nodules: list[np.ndarray]  # each nodule's centres in its main slices
     places: np.ndarray  # voxels of aerated lung that are known to be background
-    lungs: np.ndarray | None  # a whole scan has them
+    lungs: np.ndarray | None  # what a search covers of a whole scan
+    scale: float
+
+
+def volumes_of(
+    scan: Scan,
+    lungs: np.ndarray | None,
+    nodules: Sequence[tuple[Box, np.ndarray]],
+    marked: np.ndarray,
+    all_labelled: bool,
+    settings: FindSettings,
+    copies: int = 0,
+) -> Iterator[FinderVolume]:
+    """An image at each scale. The models of a whole scan come in `copies`, each with other made-up masses.
+
+    `marked` is every voxel that anyone outlined. The rest is background only if `all_labelled`.
+    """
+    labels = np.zeros(scan.hu.shape, np.uint16)
+    for value, (box, mask) in enumerate(nodules, 1):
+        labels[box][mask] = value
+    diameters_mm = [np.cbrt(6 / np.pi * mask.sum() * scan.grid.voxel_mm3) for _, mask in nodules]
+    rng = np.random.default_rng(scan.hu.shape)
+    for scale, model, model_lungs in scale_models(scan, lungs, settings):
+        spacing_mm, region = model.grid.spacing_mm.round(4), searched_region(model_lungs, model.grid, scale)
+        box = search_box(model.grid, region)
+        part = enlarged(model.grid.crop(box), scale)
+        own, known = (resample(each, scan.grid, part, nearest=True) for each in (labels, marked))
+        least_mm = 0 if scale == min(settings.scales) else scale * SIZES_IN_MODEL_MM[0]
+        most_mm = np.inf if scale == max(settings.scales) else scale * SIZES_IN_MODEL_MM[1]
+        sought = [
+            (where, own[where] == value)
+            for value, where in enumerate(ndimage.find_objects(own), 1)
+            if where and least_mm <= diameters_mm[value - 1] <= most_mm
+        ]
+        region = None if region is None else region[box].copy()
+        makes_up = model_lungs is not None and scale > 1 and all_labelled and copies > 0
+        for _ in range(copies if makes_up else 1):
+            hu, taken, made_up = model.hu[box], known, []
+            if model_lungs is not None and makes_up:
+                hu, taken = hu.copy(), taken.copy()
+                vary_mediastinum(hu, model_lungs[box], taken, scale * spacing_mm, rng)
+                made_up = list(_add_masses(hu, model_lungs[box], taken, spacing_mm, scale, rng))
+            yield prepare_volume(hu, spacing_mm, [*sought, *made_up], taken, all_labelled, region, settings, scale)
+
+
+def _add_masses(
+    hu: np.ndarray,
+    lungs: np.ndarray,
+    marked: np.ndarray,
+    spacing_mm: np.ndarray,
+    scale: float,
+    rng: np.random.Generator,
+) -> Iterator[tuple[Box, np.ndarray]]:
+    """Lay masses into `hu` and `marked`, clear of each other and of real nodules."""
+    places = np.argwhere(lungs)
+    for _ in range(MASSES_TRIED if len(places) else 0):
+        width_mm = scale * random_width_mm(rng, MADE_UP_SIZES_IN_MODEL_MM)
+        if placed := random_mass(lungs, places, scale * spacing_mm, width_mm, rng):
+            mass, voxels = placed
+            if not marked[box_around(voxels.min(axis=0) - 3, voxels.max(axis=0) + 3, hu.shape)].any():
+                box, inside = add_mass(hu, lungs, scale * spacing_mm, mass, rng)
+                marked[box] |= inside
+                yield box, inside
 
 
 def prepare_volume(
@@ -35,9 +106,9 @@ def prepare_volume(
     all_labelled: bool,
     lungs: np.ndarray | None,
     settings: FindSettings,
+    scale: float = 1.0,
 ) -> FinderVolume:
-    """`marked` is every voxel that anyone outlined. The rest is background only if `all_labelled`."""
-    slabs = to_slabs(hu, spacing_mm[0], settings)
+    slabs = to_slabs(hu, spacing_mm[0], settings.slab_mm, settings.window_hu)
     weights = np.zeros((2, *hu.shape), np.uint8)
     centres = []
     for box, mask in nodules:
@@ -55,4 +126,4 @@ def prepare_volume(
     places = rng.integers(hu.shape, size=(int(hu.size * spacing_mm.prod() * PLACES_PER_MM3) + 10, 3))
     at = tuple(places.T)
     usable = (weights[1][at] > 0) & (slabs[at] < AERATED_BELOW) & (True if lungs is None else lungs[at] > 0)
-    return FinderVolume(slabs, spacing_mm, weights, centres, places[usable].astype(np.int16), lungs)
+    return FinderVolume(slabs, spacing_mm, weights, centres, places[usable].astype(np.int16), lungs, scale)

@@ -28,8 +28,7 @@ from monai_lung.workflows.evaluate.checks import (
     refuse_used_folder,
 )
 from monai_lung.workflows.evaluate.scorer import FINDING, OUTLINING, REPEATABILITY, Scorer
-from monai_lung.workflows.loading import load_pipeline
-from monai_lung.workflows.models import shipped_bundle
+from monai_lung.workflows.loading import folder_of, load_pipeline
 
 
 def evaluate(
@@ -47,7 +46,7 @@ def evaluate(
     """Write summary.json, nodules.csv, findings.csv and report.html, and return the summary.
 
     The arguments are the command's, which docs/evaluation.md describes. `options` are those that it shares with
-    `segment`, such as `bundle`, `detector`, `threshold` and `device`. A bundle is given as its folder.
+    `segment`, such as `bundle`, `detector`, `check`, `threshold` and `device`. A bundle is given as its folder.
     """
     if only not in (None, FINDING, OUTLINING):
         raise InputError(f"--only must be {FINDING} or {OUTLINING}, not {only!r}.")
@@ -55,7 +54,7 @@ def evaluate(
     refuse_used_folder(output)
     pipeline = load_pipeline(**options, search=FINDING in tasks)
     bundles = {
-        kind.role: BundleFolder(Path(options.get(kind.option.removeprefix("--")) or shipped_bundle(kind.name)))
+        kind.role: BundleFolder(folder_of(options.get(kind.option.removeprefix("--")), kind.name))
         for kind in KINDS.values()
         if kind.role in pipeline.models
     }

@@ -13,7 +13,7 @@ from monai_lung.bundle_folder import BundleFolder, write_json
 from monai_lung.engines.export import export_onnx
 from monai_lung.engines.weights import load_tensors
 from monai_lung.errors import InputError
-from monai_lung.model_kinds import FINDER, KINDS
+from monai_lung.model_kinds import KINDS, OUTLINER
 from monai_lung.workflows.models import shipped_bundle
 from monai_lung.workflows.share.card import data_licence, model_card
 from monai_lung.workflows.share.privacy import public_configs, public_patients
@@ -107,7 +107,7 @@ def _finished_checkpoint(run: BundleFolder) -> dict[str, Any]:
 def _check_name_and_version(name: str, version: str, kind: str) -> None:
     if not NAME.fullmatch(name):
         raise InputError(f"--name takes up to 80 ASCII letters, digits, _ and -, a letter first, not {name!r}.")
-    if kind == FINDER and (word := OTHER_TASKS_IN_MONAI_LABEL.search(name)):
+    if kind != OUTLINER and (word := OTHER_TASKS_IN_MONAI_LABEL.search(name)):
         raise InputError(f"MONAI Label takes a bundle with {word[0]!r} in its name for another task. Change --name.")
     if not VERSION.fullmatch(version):
         raise InputError(f"--version takes three numbers, such as 1.0.0, not {version!r}.")

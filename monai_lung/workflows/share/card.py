@@ -13,7 +13,8 @@ RECIPE_IDS = ("epochs", "steps_per_epoch", "batch_size", "learning_rate", "weigh
 LIDC_CREDIT = (
     "LIDC-IDRI (Armato et al. 2011, Medical Physics 38:915) was outlined by its thoracic radiologists and is published "
     "by The Cancer Imaging Archive under Creative Commons Attribution 3.0. The archive's data usage policy applies: "
-    "make no attempt to identify anyone."
+    "make no attempt to identify anyone. Weights that descend from those of monai_lung 0.3.0 or later have also learnt "
+    "from the archive's QIN Lung CT, LungCT-Diagnosis, Lung-PET-CT-Dx, 4D-Lung and NSCLC Radiogenomics."
 )
 
 

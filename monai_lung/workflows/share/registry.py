@@ -48,7 +48,7 @@ def _save_model(bundle: BundleFolder, path: Path) -> None:
 
     (channels, *size), answer = KINDS[bundle.kind].shapes(bundle.config("inference")["settings"])
     free = [-1] * len(answer)
-    image = TensorSpec(np.dtype("float32"), (-1, channels, *(free or size)), "image")
+    image = TensorSpec(np.dtype("float32"), (-1, *(side or -1 for side in (channels, *(free or size)))), "image")
     pred = TensorSpec(np.dtype("float32"), (-1, *free), "pred")
     mlflow.onnx.save_model(
         onnx.load(bundle.export),

@@ -1,0 +1,13 @@
+"""The options that choose the pipeline's models."""
+
+import argparse
+from pathlib import Path
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--bundle", type=Path, metavar="DIR", help="the outliner's bundle (default: the shipped one)")
+    add("--detector", type=Path, metavar="DIR", help="the finder's bundle (default: the shipped one)")
+    add("--check", metavar="DIR", help="the check's bundle, shipped or none (default: shipped; none with --detector)")
+    add("--threshold", type=float, metavar="P", help="the lowest probability of a found nodule (default: the bundle's)")
+    add("--device", help="cuda, cuda:N or cpu: run the networks through torch (default: ONNX Runtime, on the CPU)")

@@ -1,0 +1,46 @@
+"""Rating a proposed outline from its features, with two logistic regressions that calibration fits."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from monai_lung.nodules.outline.features import Features
+
+TERMS = (*Features._fields, "constant")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The setting "scorer". Each regression has a weight for each of `TERMS`."""
+
+    presence: Mapping[str, float]  # how likely it is that a nodule lies at the point
+    dice: Mapping[str, float]  # the Dice to expect if one does
+    unsure_below: float  # of the product of the two
+
+    def __post_init__(self) -> None:
+        if not set(self.presence) == set(self.dice) == set(TERMS):
+            raise ValueError(f"scorer must be null, or have a weight for each of {', '.join(TERMS)}.")
+
+    @classmethod
+    def of(cls, setting: Mapping[str, Any] | None) -> "Scorer":
+        """Weights that have no scorer of their own use the one that was fitted for the shipped weights."""
+        return cls(**(setting or _shipped()))
+
+    def __call__(self, features: Features) -> tuple[float, float]:
+        presence, dice = expit(np.dot([weights_of(self.presence), weights_of(self.dice)], (*features, 1)))
+        return float(presence), float(dice)
+
+
+def weights_of(regression: Mapping[str, float]) -> np.ndarray:
+    return np.array([regression[term] for term in TERMS])
+
+
+@cache
+def _shipped() -> dict[str, Any]:
+    return json.loads(resources.files(__package__).joinpath("scorer.json").read_bytes())

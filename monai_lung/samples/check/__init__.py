@@ -1,0 +1,62 @@
+"""Random cubes for training the checking network: nodules and masses, and what a finder mistakes for them."""
+
+import numpy as np
+from scipy import ndimage
+
+from monai_lung.nodules.check.cubes import CheckSettings, cut_cube, with_scale
+from monai_lung.nodules.outline.views import random_turns
+from monai_lung.samples.check.bulges import bulges_in
+from monai_lung.samples.finder.sampler import PatchSampler
+from monai_lung.samples.scanners import Look
+
+NODULE_SHARE = 0.4
+THICKER_SHARE = 0.2
+# Labelled crops have their nodule in the middle and their mistakes near the edge, which must not tell them apart.
+CUT_SHARE_OF_NODULES, CUT_SHARE_OF_MISTAKES = 0.45, 0.15
+
+
+def add_bulges(sampler: PatchSampler, rng: np.random.Generator) -> None:
+    """As one more kind of mistake."""
+    places = [(number, voxel) for number in sampler.models for voxel in bulges_in(sampler.volume(number), rng)]
+    if places:
+        sampler.mistakes.append((places, np.arange(1.0, len(places) + 1)))
+
+
+def draw_cubes(
+    sampler: PatchSampler, count: int, settings: CheckSettings, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The network's inputs, and for each 1 if it shows a nodule. The sampler has mined its finder's mistakes."""
+    are_nodules = rng.random(count) < NODULE_SHARE
+    cubes, scales = [], []
+    for is_nodule in are_nodules:
+        volume, voxel = sampler.any_nodule(rng) if is_nodule else sampler.any_mistake(rng)
+        offsets_mm = _turned(settings.offsets_mm, rng) if volume.scale == 1 else _reshaped(settings.offsets_mm, rng)
+        centre = voxel + rng.normal(0, 0.7 if volume.scale == 1 else 1.2, 3) / volume.spacing_mm
+        centre = np.clip(centre, 0, np.array(volume.slabs.shape) - 1)
+        cube = cut_cube(volume.slabs, centre, offsets_mm / volume.spacing_mm)
+        if volume.scale == 1 and rng.random() < THICKER_SHARE:
+            cube = ndimage.gaussian_filter1d(cube, rng.uniform(0.6, 1.5), axis=0) * (cube > 0)
+        if rng.random() < (CUT_SHARE_OF_NODULES if is_nodule else CUT_SHARE_OF_MISTAKES):
+            for axis, flip in rng.integers((3, 2), size=(rng.integers(1, 4), 2)).tolist():
+                cube.swapaxes(0, axis)[:: 1 - 2 * flip][: rng.integers(1, settings.cube_px // 2 - 1)] = 0
+        cubes.append(cube)
+        scales.append(volume.scale)
+    stacked = np.stack(cubes)
+    seen = Look.random(rng, count)(stacked, rng) * (stacked > 0)
+    return with_scale(seen, np.array(scales)), are_nodules[:, None].astype(np.float32)
+
+
+def _turned(offsets_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    turn = np.diag([rng.choice((-1.0, 1)), 1, 1])
+    turn[1:, 1:] = random_turns(rng, 1)[0]
+    return offsets_mm @ turn * np.exp(rng.normal(0, 0.1))
+
+
+def _reshaped(offsets_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Another patient's chest. It stays upright, since the heart and the liver are known by where they lie."""
+    stretch = np.diag([1.0, 1, rng.choice((-1, 1))]) * np.exp(rng.normal(0, 0.15)) + rng.normal(0, 0.12, (3, 3))
+    waves = np.sin(offsets_mm @ rng.normal(0, 0.11, (3, 8)) + rng.uniform(0, 2 * np.pi, 8))
+    swelling = 1 - rng.uniform(-0.15, 0.4) * np.exp(-((offsets_mm / 12) ** 2).sum(axis=-1, keepdims=True))
+    bent_mm = waves @ rng.normal(0, 0.9, (8, 3))
+    middle = len(offsets_mm) // 2
+    return (offsets_mm * swelling + bent_mm - bent_mm[middle, middle, middle]) @ stretch
