@@ -1,4 +1,4 @@
-"""The options that choose the pipeline's models."""
+"""The options that choose the pipeline's models and settings."""
 
 import argparse
 from pathlib import Path
@@ -10,4 +10,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--detector", type=Path, metavar="DIR", help="the finder's bundle (default: the shipped one)")
     add("--check", metavar="DIR", help="the check's bundle, shipped or none (default: shipped; none with --detector)")
     add("--threshold", type=float, metavar="P", help="the lowest probability of a found nodule (default: the bundle's)")
+    add(
+        "--min-diameter",
+        dest="min_diameter_mm",
+        type=float,
+        default=3.0,
+        metavar="MM",
+        help="leave out found nodules with a shorter long axis (default: %(default)g)",
+    )
     add("--device", help="cuda, cuda:N or cpu: run the networks through torch (default: ONNX Runtime, on the CPU)")

@@ -59,6 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         detector=arguments.detector,
         check=arguments.check,
         threshold=arguments.threshold,
+        min_diameter_mm=arguments.min_diameter_mm,
         series=arguments.series,
         device=arguments.device,
         probability_map=arguments.probability_map,

@@ -10,6 +10,7 @@ from monai_lung.nodules.check import CheckSettings, check
 from monai_lung.nodules.dense_lung import note_dense_lung
 from monai_lung.nodules.find import FindSettings, find
 from monai_lung.nodules.measure import measure
+from monai_lung.nodules.measure.specks import MIN_DIAMETER_MM, drop_specks
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.nodule import Candidate
 from monai_lung.nodules.outline import outline
@@ -27,6 +28,7 @@ class Pipeline:
     """The stages, with a model for each role. A stage that has no model is left out."""
 
     models: Mapping[str, Model]
+    min_diameter_mm: float = MIN_DIAMETER_MM  # the shortest long axis of a found nodule
 
     @property
     def threshold(self) -> float:
@@ -40,7 +42,15 @@ class Pipeline:
     def at_threshold(self, threshold: float) -> "Pipeline":
         if threshold == self.threshold:
             return self
-        return Pipeline({**self.models, self._deciding: _at_threshold(self.models[self._deciding], threshold)})
+        deciding = _at_threshold(self.models[self._deciding], threshold)
+        return replace(self, models={**self.models, self._deciding: deciding})
+
+    def at_min_diameter(self, min_diameter_mm: float) -> "Pipeline":
+        """The figures of finding were measured with the default."""
+        if min_diameter_mm == self.min_diameter_mm:
+            return self
+        models = {role: each if role == "outliner" else replace(each, figures=[]) for role, each in self.models.items()}
+        return Pipeline(models, float(min_diameter_mm))
 
     def __call__(self, scan: Scan, points_mm: Sequence[Point] | None = None) -> Result:
         """The nodules at the points or, with none given, those that a search finds."""
@@ -52,6 +62,8 @@ class Pipeline:
             if model := models.get(role):
                 result.models[role] = model.description
                 stage(result, model)
+        if points_mm is None:
+            drop_specks(result, self.min_diameter_mm)
         return result
 
 

@@ -42,6 +42,7 @@ class Result:
     candidates: list[Candidate] = field(default_factory=list, repr=False)
     notes: list[str] = field(default_factory=list)  # what the stages have to say about the scan as a whole
     faint_candidates: list[Candidate] = field(default_factory=list, repr=False)  # just under the threshold, best first
+    min_diameter_mm: float = 0  # the search left out what has a shorter long axis
 
     @classmethod
     def empty(cls, scan: Scan) -> "Result":

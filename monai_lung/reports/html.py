@@ -31,6 +31,7 @@ def write_report(path: Path, result: Result, progress: Progress | None = None) -
         info=scan.info,
         grid=scan.grid,
         searched="finder" in result.models,
+        min_diameter_mm=result.min_diameter_mm,
         models=_models_of(result),
         notes=list(dict.fromkeys([*scan_notes(scan), *result.notes])),
         count=len(result.outlined),

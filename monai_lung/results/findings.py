@@ -21,6 +21,7 @@ from monai_lung.reports.progress import Progress
 from monai_lung.results.regions import Region
 
 # All that decides what the networks draw, as JSON values: "version", "models" by role, and "probability_map".
+# A search's also has "min_diameter_mm".
 Run = dict[str, Any]
 # Finding the lungs takes longer than all else in a correction.
 _lungs: WeakKeyDictionary[Scan, CoarseLungs | None] = WeakKeyDictionary()

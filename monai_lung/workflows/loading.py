@@ -1,9 +1,11 @@
 """The pipeline that a user's options name."""
 
+import math
 from pathlib import Path
 
 from monai_lung.errors import InputError
 from monai_lung.model_kinds import CHECK, FINDER, OUTLINER
+from monai_lung.nodules.measure.specks import MIN_DIAMETER_MM
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.pipeline import Pipeline
 from monai_lung.scoring.records import without_foreign_figures
@@ -20,6 +22,7 @@ def load_pipeline(
     device: str | None = None,
     search: bool = True,
     check: Bundle = None,
+    min_diameter_mm: float = MIN_DIAMETER_MM,
 ) -> Pipeline:
     """Without `search` it can only outline points.
 
@@ -30,13 +33,15 @@ def load_pipeline(
         raise InputError("With points there is no search, so a detector, a check or a threshold would have no effect.")
     if threshold is not None and not 0 < threshold < 1:
         raise InputError(f"The threshold is a probability, above 0 and below 1, not {threshold:g}.")
+    if not 0 <= min_diameter_mm < math.inf:
+        raise InputError(f"The minimum diameter is a length in millimetres, 0 or more, not {min_diameter_mm:g}.")
     models = {"outliner": _load(bundle, OUTLINER, device)}
     if search:
         models["finder"] = _load(detector, FINDER, device)
         if check != NONE and (check is not None or detector is None):
             models["check"] = _load(check, CHECK, device)
-    models = without_foreign_figures(models)
-    return Pipeline(models) if threshold is None else Pipeline(models).at_threshold(threshold)
+    pipeline = Pipeline(without_foreign_figures(models)).at_min_diameter(min_diameter_mm)
+    return pipeline if threshold is None else pipeline.at_threshold(threshold)
 
 
 def load_finder(detector: Path | str | None = None) -> Model:

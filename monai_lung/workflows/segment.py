@@ -16,6 +16,7 @@ from monai_lung.ct.reading import ScanSource, read_scan
 from monai_lung.ct.reading.in_memory import Image
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
+from monai_lung.nodules.measure.specks import MIN_DIAMETER_MM
 from monai_lung.nodules.nodule import FOUND, POINT
 from monai_lung.nodules.pipeline import Pipeline
 from monai_lung.nodules.provenance import with_origin
@@ -43,6 +44,7 @@ def segment(
     detector: Bundle = None,
     check: Bundle = None,
     threshold: float | None = None,
+    min_diameter_mm: float = MIN_DIAMETER_MM,
     series: str | None = None,
     device: str | None = None,
     spacing_mm: ArrayLike | None = None,
@@ -58,6 +60,7 @@ def segment(
         check: likewise for the check of the finder's candidates, or "shipped", or "none". By default the shipped
             check follows the shipped finder, and none follows another.
         threshold: the lowest probability at which a nodule is reported. The bundle's by default.
+        min_diameter_mm: found nodules with a shorter long axis are left out. Those at `points` never are.
         series: which series to take from a folder that holds several.
         device: "cuda", "cuda:N" or "cpu", to run the networks through torch. By default ONNX Runtime runs them on the
             CPU, which is faster than torch there.
@@ -67,7 +70,9 @@ def segment(
         InputError: the scan, a point, a bundle or the device cannot be used; the message says why.
     """
     points_mm = None if points is None else _as_points(points)
-    pipeline = load_pipeline(bundle, detector, threshold, device, search=points_mm is None, check=check)
+    pipeline = load_pipeline(
+        bundle, detector, threshold, device, search=points_mm is None, check=check, min_diameter_mm=min_diameter_mm
+    )
     result = pipeline(scan if isinstance(scan, Scan) else read_scan(scan, series, spacing_mm=spacing_mm), points_mm)
     return with_origin(result, FOUND if points_mm is None else POINT)
 
@@ -81,6 +86,7 @@ def segment_scans(
     detector: Bundle = None,
     check: Bundle = None,
     threshold: float | None = None,
+    min_diameter_mm: float = MIN_DIAMETER_MM,
     series: str | None = None,
     device: str | None = None,
     probability_map: bool = False,
@@ -91,9 +97,13 @@ def segment_scans(
     """`monai-lung segment`. `points` is a points file, or coordinates if there is only one scan."""
     sources = scans_in(paths, series)
     points_by_scan = None if points is None else _points_by_scan(points, sources, notify)
-    pipeline = load_pipeline(bundle, detector, threshold, device, search=points is None, check=check)
+    pipeline = load_pipeline(
+        bundle, detector, threshold, device, search=points is None, check=check, min_diameter_mm=min_diameter_mm
+    )
     models = {role: model.description for role, model in pipeline.models.items()}
     run = json.loads(json.dumps({"version": __version__, "probability_map": probability_map, "models": models}))
+    if points is None:
+        run["min_diameter_mm"] = pipeline.min_diameter_mm
     return run_batch(_SegmentJob(pipeline, run, points_by_scan), sources, Path(output), share, progress, notify)
 
 

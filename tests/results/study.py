@@ -38,6 +38,7 @@ class Cubes:
     sees: tuple = (0, 1)
     reach: int = 2
     search: bool = True
+    min_diameter_mm = 0
 
     @property
     def models(self):
@@ -69,7 +70,7 @@ class Study:
         self.folder, self.scans, self.out, self.told = folder, folder / "scans", folder / "out", []
         self.pipeline = Cubes()
         monkeypatch.setattr(
-            "monai_lung.workflows.segment.load_pipeline", lambda *_, search: replace(self.pipeline, search=search)
+            "monai_lung.workflows.segment.load_pipeline", lambda *_, search, **__: replace(self.pipeline, search=search)
         )
 
     @property

@@ -41,8 +41,8 @@ CLEAR_MM = (-62.0, -30.0, -30.0)
 
 @pytest.fixture(autouse=True)
 def stand_ins(monkeypatch):
-    def load(bundle=None, detector=None, threshold=None, device=None, search=True):
-        pipeline = Pipeline({"outliner": outliner()} | ({"finder": finder()} if search else {}))
+    def load(bundle=None, detector=None, threshold=None, device=None, search=True, min_diameter_mm=3):
+        pipeline = Pipeline({"outliner": outliner()} | ({"finder": finder()} if search else {}), min_diameter_mm)
         return pipeline if threshold is None else pipeline.at_threshold(threshold)
 
     monkeypatch.setattr("monai_lung.workflows.evaluate.load_pipeline", load)

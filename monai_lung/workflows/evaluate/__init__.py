@@ -46,7 +46,8 @@ def evaluate(
     """Write summary.json, nodules.csv, findings.csv and report.html, and return the summary.
 
     The arguments are the command's, which docs/evaluation.md describes. `options` are those that it shares with
-    `segment`, such as `bundle`, `detector`, `check`, `threshold` and `device`. A bundle is given as its folder.
+    `segment`, such as `bundle`, `detector`, `check`, `threshold`, `min_diameter_mm` and `device`. A bundle is given
+    as its folder.
     """
     if only not in (None, FINDING, OUTLINING):
         raise InputError(f"--only must be {FINDING} or {OUTLINING}, not {only!r}.")
@@ -93,6 +94,7 @@ def evaluate(
         "images": dict(images),
         "images_not_searched": scorer.not_searched,
         "threshold": pipeline.threshold if FINDING in tasks else None,
+        "min_diameter_mm": pipeline.min_diameter_mm if FINDING in tasks else None,
         "luna16_lists": luna16_dir is not None,
         "models": models,
         "figures": scorer.figures(),
