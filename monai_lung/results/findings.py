@@ -1,7 +1,8 @@
 """A scan's findings, and what a user can decide about them. Nothing here touches a file."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
@@ -9,12 +10,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from monai_lung import __version__
 from monai_lung.ct.grid import Box, Point
 from monai_lung.ct.lungs.thinned import CoarseLungs
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 from monai_lung.nodules.labels import refuse_distant_pieces
 from monai_lung.nodules.measure import measure_nodule
+from monai_lung.nodules.model import Model
 from monai_lung.nodules.nodule import ACCEPTED, CORRECTED, FOUND, MASK, REJECTED, UNDECIDED, Candidate, Nodule
 from monai_lung.nodules.provenance import with_slice_cautions
 from monai_lung.reports.progress import Progress
@@ -25,6 +28,12 @@ from monai_lung.results.regions import Region
 Run = dict[str, Any]
 # Finding the lungs takes longer than all else in a correction.
 _lungs: WeakKeyDictionary[Scan, CoarseLungs | None] = WeakKeyDictionary()
+
+
+def run_of(models: Mapping[str, Model], probability_map: bool = False) -> Run:
+    """As a record reads back, so that the two can be compared."""
+    described = {role: model.description for role, model in models.items()}
+    return json.loads(json.dumps({"version": __version__, "probability_map": probability_map, "models": described}))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """Decisions without the page: adding a nodule at a point, and applying a table of decisions whole or not at all."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from monai_lung import __version__
 from monai_lung.ct.grid import Point
 from monai_lung.ct.reading.names import safe_name, without_extension
 from monai_lung.ct.scan import Scan
@@ -16,6 +14,7 @@ from monai_lung.ct.tables import Row, read_table
 from monai_lung.errors import InputError
 from monai_lung.nodules.pipeline import Pipeline
 from monai_lung.results import Findings, Results
+from monai_lung.results.findings import run_of
 from monai_lung.results.merging import add_points, point_key
 from monai_lung.results.tables import Notify
 from monai_lung.workflows.batch import logger
@@ -46,8 +45,7 @@ def add_nodule(findings: Findings, scan: Scan, point_mm: Point, pipeline: Pipeli
     if known := next((label for label, outline in findings.outlines.items() if outline.holds(voxel)), None):
         return known
     pipeline = pipeline or load_pipeline(search=False)
-    models = {role: model.description for role, model in pipeline.models.items()}
-    run = json.loads(json.dumps({"version": __version__, "probability_map": False, "models": models}))
+    run = run_of(pipeline.models)
     empty = (each for each in findings.shown if each.point_mm and not each.outline)
     tried = next((each.label for each in empty if point_key(each.point_mm or ()) == point_key(point_mm)), None)
     label = tried or findings.free_label()

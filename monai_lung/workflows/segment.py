@@ -1,6 +1,5 @@
 """Find, outline and measure the nodules of one scan in memory, or of many into a folder."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from monai_lung import __version__
 from monai_lung.ct.grid import Point
 from monai_lung.ct.parallel import together
 from monai_lung.ct.points import points_for
@@ -21,7 +19,7 @@ from monai_lung.nodules.nodule import FOUND, POINT
 from monai_lung.nodules.pipeline import Pipeline
 from monai_lung.nodules.provenance import with_origin
 from monai_lung.nodules.result import Result
-from monai_lung.results.findings import Run
+from monai_lung.results.findings import Run, run_of
 from monai_lung.results.folder import ResultsFolder
 from monai_lung.results.layouts import NODULES
 from monai_lung.results.merging import add_points, add_search, points_to_outline
@@ -100,8 +98,7 @@ def segment_scans(
     pipeline = load_pipeline(
         bundle, detector, threshold, device, search=points is None, check=check, min_diameter_mm=min_diameter_mm
     )
-    models = {role: model.description for role, model in pipeline.models.items()}
-    run = json.loads(json.dumps({"version": __version__, "probability_map": probability_map, "models": models}))
+    run = run_of(pipeline.models, probability_map)
     if points is None:
         run["min_diameter_mm"] = pipeline.min_diameter_mm
     return run_batch(_SegmentJob(pipeline, run, points_by_scan), sources, Path(output), share, progress, notify)

@@ -84,7 +84,7 @@ def test_a_correction_outlives(study, monkeypatch, where, event):
     if event == "points":
         study.point(0)
     if event == "version":
-        for module in ("workflows.segment", "results.store"):
+        for module in ("results.findings", "results.store"):
             monkeypatch.setattr(f"monai_lung.{module}.__version__", "99")
     assert not any(outcome.failed for outcome in study.segment(sees=(1, 0), reach=3))
     assert np.array_equal(study.mask(scan_id), cube(0, 1) + 2 * cube(1, 3))

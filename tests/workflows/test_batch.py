@@ -97,7 +97,7 @@ def test_any_change_is_redone(ct, out, monkeypatch, change):
         before = ct.stat()
         os.utime(save(crop_scan(hu=60), ct), ns=(before.st_atime_ns, before.st_mtime_ns))
     if change == "version":
-        for module in ("workflows.segment", "results.store"):
+        for module in ("results.findings", "results.store"):
             monkeypatch.setattr(f"monai_lung.{module}.__version__", "99")
     if change == "outputs":
         (out / "a" / "report.html").unlink()
