@@ -36,6 +36,15 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
     )
     points.add_argument("--points", type=Path, metavar="FILE", help="a CSV table of seriesuid, coordX, coordY, coordZ")
     add_model_options(parser)
+    parser.add_argument(
+        "--lungs",
+        type=Path,
+        metavar="MASK",
+        help="your own mask of the lungs or lobes, or a folder with one for each scan",
+    )
+    parser.add_argument(
+        "--structures", nargs="+", default=(), metavar="NAME", help="the lungs' structures, if that mask is an RTSTRUCT"
+    )
     parser.add_argument("--probability-map", action="store_true", help="also write the outliner's probability.nii.gz")
     parser.set_defaults(run=run)
 
@@ -60,6 +69,8 @@ def run(arguments: argparse.Namespace) -> int:
         check=arguments.check,
         threshold=arguments.threshold,
         min_diameter_mm=arguments.min_diameter_mm,
+        lungs=arguments.lungs,
+        structures=arguments.structures,
         series=arguments.series,
         device=arguments.device,
         probability_map=arguments.probability_map,

@@ -31,6 +31,8 @@ def note_dense_lung(result: Result, finder: Model) -> None:
         if sizes[value] < LEAST_SHARE_OF_OTHER_LUNG * max(sizes.values()):
             result.notes.append(
                 f"Little of {name} holds air. A part may be dense, collapsed or removed, and was not searched."
+                if result.given_lungs is None
+                else f"Your lung mask holds little or none of {name}. The rest was not searched."
             )
         elif (
             solid_cores(hu, lung, lungs.grid.spacing_mm).sum() * voxel_ml > LARGEST_CORE_ML

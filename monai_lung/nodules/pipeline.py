@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from monai_lung.ct.grid import Point
+from monai_lung.ct.lungs.given import GivenLungs
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.check import CheckSettings, check
 from monai_lung.nodules.dense_lung import note_dense_lung
@@ -52,9 +53,11 @@ class Pipeline:
         models = {role: each if role == "outliner" else replace(each, figures=[]) for role, each in self.models.items()}
         return Pipeline(models, float(min_diameter_mm))
 
-    def __call__(self, scan: Scan, points_mm: Sequence[Point] | None = None) -> Result:
+    def __call__(self, scan: Scan, points_mm: Sequence[Point] | None = None, lungs: GivenLungs | None = None) -> Result:
         """The nodules at the points or, with none given, those that a search finds."""
         result, models = Result.empty(scan), dict(self.models)
+        if lungs:
+            result.given_lungs, result.lungs = lungs.searched, lungs.sides
         if "check" in models:
             models["finder"] = proposing(models["finder"], models["check"].settings)
         result.candidates = [Candidate(point_mm) for point_mm in points_mm or ()]

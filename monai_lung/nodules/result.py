@@ -43,6 +43,7 @@ class Result:
     notes: list[str] = field(default_factory=list)  # what the stages have to say about the scan as a whole
     faint_candidates: list[Candidate] = field(default_factory=list, repr=False)  # just under the threshold, best first
     min_diameter_mm: float = 0  # the search left out what has a shorter long axis
+    given_lungs: np.ndarray | None = field(default=None, repr=False)  # a user's mask, to search in place of ours
 
     @classmethod
     def empty(cls, scan: Scan) -> "Result":

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from monai_lung.ct.grid import Box
+from monai_lung.ct.grid import Box, Grid
+from monai_lung.ct.lungs.thinned import CoarseLungs
 from monai_lung.nodules.nodule import Candidate, Nodule
 from monai_lung.results.findings import Finding, Findings, Run
 from monai_lung.results.regions import Region
@@ -51,6 +52,8 @@ def encode(findings: Findings) -> Json:
         "runs": runs,
         "probabilities": list(maps.values()),
         "faint": [{"point_mm": each.point_mm, "probability": each.probability} for each in findings.faint],
+        "lungs_sha256": findings.lungs_sha256,
+        "lungs": findings.lungs and _packed_lungs(findings.lungs),
         **{name: deepcopy(getattr(findings, name)) for name in _PLAIN},
     }
 
@@ -82,8 +85,21 @@ def decode(record: Json) -> Findings:
         set(record["retired_labels"]),
         run_of(record["search"]),
         faint=[Candidate(tuple(each["point_mm"]), each["probability"]) for each in record["faint"]],
+        lungs_sha256=record.get("lungs_sha256"),
+        lungs=_unpacked_lungs(record["lungs"]) if record.get("lungs") else None,
         **{name: deepcopy(record[name]) for name in _PLAIN},
     )
+
+
+def _packed_lungs(lungs: CoarseLungs) -> Json:
+    facts = {"affine": lungs.grid.affine.tolist(), "steps": lungs.steps, "sides_known": lungs.sides_known}
+    return _packed((slice(0, None),) * 3, lungs.labels) | facts
+
+
+def _unpacked_lungs(packed: Json) -> CoarseLungs:
+    labels = _unpacked(packed)[1]
+    grid = Grid(labels.shape, np.array(packed["affine"]))
+    return CoarseLungs(labels, grid, tuple(packed["steps"]), packed["sides_known"])
 
 
 def _packed(box: Box, values: np.ndarray) -> Json:

@@ -24,7 +24,7 @@ from monai_lung.reports.progress import Progress
 from monai_lung.results.regions import Region
 
 # All that decides what the networks draw, as JSON values: "version", "models" by role, and "probability_map".
-# A search's also has "min_diameter_mm".
+# A search's also has "min_diameter_mm" and "lungs_sha256".
 Run = dict[str, Any]
 # Finding the lungs takes longer than all else in a correction.
 _lungs: WeakKeyDictionary[Scan, CoarseLungs | None] = WeakKeyDictionary()
@@ -69,6 +69,10 @@ class Finding:
     def with_nodule(self, **changes: Any) -> "Finding":
         return replace(self, nodule=replace(self.nodule, **changes))
 
+    def with_side_in(self, lungs: CoarseLungs | None) -> "Finding":
+        centre_mm, diameter_mm = self.nodule.centre_mm, self.nodule.diameter_mm
+        return self.with_nodule(side=lungs.side_of(centre_mm, diameter_mm / 2) if lungs and diameter_mm else None)
+
     def decided(self, decision: str) -> "Finding":
         if decision == ACCEPTED and any(each.nodule.decision == CORRECTED for each in (self, *self.earlier)):
             decision = CORRECTED  # which says more
@@ -101,6 +105,8 @@ class Findings:
     notes: dict[str, list[str]] = field(default_factory=dict)  # about the whole scan, by what wrote them
     faint: list[Candidate] = field(default_factory=list)  # what the search left just under its threshold, best first
     confirmed_empty: bool = False  # the user looked, and agrees that there is no nodule
+    lungs_sha256: str | None = None  # of the user's own lung mask, if the last `segment` was given one
+    lungs: CoarseLungs | None = None  # that mask, which names every finding's side
 
     def __iter__(self) -> Iterator[Finding]:
         return (self.by_label[label] for label in sorted(self.by_label))
@@ -175,7 +181,13 @@ class Findings:
         self._reopen()
 
     def put(self, finding: Finding) -> None:
-        self.by_label[finding.label] = finding
+        self.by_label[finding.label] = finding.with_side_in(self.lungs) if self.lungs else finding
+
+    def use_lungs(self, lungs: CoarseLungs | None, sha256: str | None) -> None:
+        """Name the sides again, by a user's mask or, with no `sha256`, by ours."""
+        self.lungs, self.lungs_sha256 = lungs if sha256 else None, sha256
+        self.notes["lungs"] = ["Your lung mask was used."] if sha256 else []
+        self.by_label = {each.label: each.with_side_in(lungs) for each in self}
 
     def drop(self, label: int) -> None:
         del self.by_label[label]
@@ -191,7 +203,8 @@ class Findings:
             for other, outline in after.items():
                 if other != label and outline and (own := after[label]) and own.overlap(outline):
                     raise InputError(f"Finding {label} would overlap {other}. Reject or correct that one first.")
-        self.by_label |= changed
+        for finding in changed.values():
+            self.put(finding)
         for label in gone:
             self.drop(label)
 

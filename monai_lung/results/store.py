@@ -134,7 +134,7 @@ class ScanStore:
         scan = self.scan
         self._move_stale_mask_aside()
         self.save()  # with what those two have changed
-        result = result_of(self.findings, scan, self.lungs or CoarseLungs.of(scan))
+        result = result_of(self.findings, scan, self.findings.lungs or self.lungs or CoarseLungs.of(scan))
         keep = (MASK_FILE,) if self.files.is_users(MASK_FILE) else ()
         in_the_way = (name for name in NODULES.files if name not in keep and self.files.is_users(name))
         self.told += map(self.files.move_aside, in_the_way)

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from monai_lung.ct.grid import Point
+from monai_lung.ct.lungs.given import GivenLungs
+from monai_lung.ct.lungs.thinned import CoarseLungs
 from monai_lung.ct.parallel import together
 from monai_lung.ct.points import points_for
-from monai_lung.ct.reading import ScanSource, read_scan
+from monai_lung.ct.reading import ScanSource, read_mask, read_scan
 from monai_lung.ct.reading.in_memory import Image
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
@@ -29,6 +32,7 @@ from monai_lung.results.store import ScanStore
 from monai_lung.results.tables import Notify
 from monai_lung.workflows.batch import NothingToDo, Outcome, Progress, logger, run_batch, scans_in
 from monai_lung.workflows.loading import Bundle, load_pipeline
+from monai_lung.workflows.lung_masks import LungMasks
 
 NO_POINTS = "no points"
 NOT_EXAMINED = "The points file has no row for this scan, so it was not examined."
@@ -43,6 +47,7 @@ def segment(
     check: Bundle = None,
     threshold: float | None = None,
     min_diameter_mm: float = MIN_DIAMETER_MM,
+    lungs: Path | str | Image = None,
     series: str | None = None,
     device: str | None = None,
     spacing_mm: ArrayLike | None = None,
@@ -59,6 +64,7 @@ def segment(
             check follows the shipped finder, and none follows another.
         threshold: the lowest probability at which a nodule is reported. The bundle's by default.
         min_diameter_mm: found nodules with a shorter long axis are left out. Those at `points` never are.
+        lungs: your own mask of the lungs or lobes, as `read_mask` takes it, for the search and for `side`.
         series: which series to take from a folder that holds several.
         device: "cuda", "cuda:N" or "cpu", to run the networks through torch. By default ONNX Runtime runs them on the
             CPU, which is faster than torch there.
@@ -71,7 +77,8 @@ def segment(
     pipeline = load_pipeline(
         bundle, detector, threshold, device, search=points_mm is None, check=check, min_diameter_mm=min_diameter_mm
     )
-    result = pipeline(scan if isinstance(scan, Scan) else read_scan(scan, series, spacing_mm=spacing_mm), points_mm)
+    scan = scan if isinstance(scan, Scan) else read_scan(scan, series, spacing_mm=spacing_mm)
+    result = pipeline(scan, points_mm, None if lungs is None else GivenLungs.of(scan, read_mask(lungs, scan)))
     return with_origin(result, FOUND if points_mm is None else POINT)
 
 
@@ -85,6 +92,8 @@ def segment_scans(
     check: Bundle = None,
     threshold: float | None = None,
     min_diameter_mm: float = MIN_DIAMETER_MM,
+    lungs: Path | str | None = None,
+    structures: Sequence[str] = (),
     series: str | None = None,
     device: str | None = None,
     probability_map: bool = False,
@@ -93,7 +102,14 @@ def segment_scans(
     notify: Notify = logger.warning,
 ) -> list[Outcome]:
     """`monai-lung segment`. `points` is a points file, or coordinates if there is only one scan."""
-    sources = scans_in(paths, series)
+    if structures and lungs is None:
+        raise InputError("--structures chooses the lungs in an RTSTRUCT, so it needs --lungs.")
+    sources, masks = scans_in(paths, series), None
+    if lungs is not None:
+        sources = [
+            each for each in sources if each.path.resolve() != Path(lungs).resolve() or each.path.is_dir()
+        ] or sources
+        masks = LungMasks(Path(lungs), structures, sources)
     points_by_scan = None if points is None else _points_by_scan(points, sources, notify)
     pipeline = load_pipeline(
         bundle, detector, threshold, device, search=points is None, check=check, min_diameter_mm=min_diameter_mm
@@ -101,7 +117,7 @@ def segment_scans(
     run = run_of(pipeline.models, probability_map)
     if points is None:
         run["min_diameter_mm"] = pipeline.min_diameter_mm
-    return run_batch(_SegmentJob(pipeline, run, points_by_scan), sources, Path(output), share, progress, notify)
+    return run_batch(_SegmentJob(pipeline, run, points_by_scan, masks), sources, Path(output), share, progress, notify)
 
 
 @dataclass(frozen=True)
@@ -109,11 +125,12 @@ class _SegmentJob:
     pipeline: Pipeline
     run: Run
     points_by_scan: dict[str, list[Point]] | None
+    lung_masks: LungMasks | None
     layout = NODULES
 
     def update(self, results: ResultsFolder, source: ScanSource, given: Input) -> Outcome:
         points_mm = None if self.points_by_scan is None else self.points_by_scan.get(source.id, [])
-        source = replace(source, id=given.id)
+        named, source = source, replace(source, id=given.id)  # its folder may keep an earlier id
         store = ScanStore(results, given, source)
         if points_mm == []:
             if store.record.get("input_sha256") != given.sha256:
@@ -121,22 +138,26 @@ class _SegmentJob:
             store.begin()
             store.finish()
             raise NothingToDo(NO_POINTS, " ".join([NOT_EXAMINED, "Its earlier findings stay.", *store.told]))
+        mask = self.lung_masks.of(named) if self.lung_masks else None
+        lungs_sha256, lungs = mask.sha256() if mask else None, cache(lambda: mask and mask.read(store.scan))
         store.begin(points_mm or ())
-        findings = store.findings
+        findings, search = store.findings, self.run | {"lungs_sha256": lungs_sha256}
+        if lungs_sha256 != findings.lungs_sha256:
+            findings.use_lungs(own.sides if (own := lungs()) else CoarseLungs.of(store.scan), lungs_sha256)
         if points_mm:
             if tasks := points_to_outline(findings, points_mm, self.run):
-                add_points(findings, tasks, self._run_on(store, [point for point, _ in tasks]), self.run)
+                add_points(findings, tasks, self._run_on(store, [point for point, _ in tasks], lungs()), self.run)
         elif findings.corrected_run == {"points_mm": None}:
             store.told.append("It is not searched again, since release 0.2.0 did not record what your mask erased.")
-        elif not findings.search_is_current or findings.search != self.run:
-            add_search(findings, self._run_on(store, None), self.run)
+        elif not findings.search_is_current or findings.search != search:
+            add_search(findings, self._run_on(store, None, lungs()), search)
         changed = store.finish()
         store.clear_setback()
         return Outcome.of(source, store.record, not changed, store.told)
 
-    def _run_on(self, store: ScanStore, points_mm: list[Point] | None) -> Result:
+    def _run_on(self, store: ScanStore, points_mm: list[Point] | None, lungs: GivenLungs | None) -> Result:
         scan = store.scan
-        result, _ = together(lambda: self.pipeline(scan, points_mm), lambda: import_writers(scan))
+        result, _ = together(lambda: self.pipeline(scan, points_mm, lungs), lambda: import_writers(scan))
         store.lungs = result.lungs
         return result
 

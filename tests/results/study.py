@@ -45,7 +45,7 @@ class Cubes:
         drawing = replace(outliner(weights_sha256=f"reach {self.reach}"), settings={"volume_interval": [0.5, 2]})
         return {"outliner": drawing} | ({"finder": outliner(weights_sha256=f"sees {self.sees}")} if self.search else {})
 
-    def __call__(self, scan, points_mm=None):
+    def __call__(self, scan, points_mm=None, lungs=None):
         result = Result.empty(scan)
         result.models = {role: model.description for role, model in self.models.items()}
         for label, point in enumerate(points_mm or [POINTS[place] for place in self.sees], 1):

@@ -282,7 +282,7 @@ def test_two_processes_lose_none_of_each_others_decisions(study):
 def test_notes_on_the_whole_scan_are_stored_and_shown(study, monkeypatch):
     outline = Cubes.__call__
 
-    def noting(pipeline, scan, points_mm):
+    def noting(pipeline, scan, points_mm, lungs):
         result = outline(pipeline, scan, points_mm)
         result.notes += [] if points_mm else ["Much of the left lung is dense."]
         return result

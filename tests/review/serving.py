@@ -14,7 +14,7 @@ from tests.results.study import POINTS, Cubes
 
 
 class Faint(Cubes):
-    def __call__(self, scan, points_mm=None):
+    def __call__(self, scan, points_mm=None, lungs=None):
         result = super().__call__(scan, points_mm)
         result.faint_candidates = [] if points_mm else [Candidate(POINTS[3], 0.3)]
         return result

@@ -42,7 +42,7 @@ class Listener:
     points: list = field(default_factory=list)
     models: dict = field(default_factory=dict)
 
-    def __call__(self, scan, points_mm):
+    def __call__(self, scan, points_mm, lungs=None):
         self.points += points_mm
         return Result([Nodule(1, points_mm[0], "nothing at this point")], scan, np.zeros(SHAPE, np.uint8))
 

@@ -36,10 +36,11 @@ LEAST_AERATED_SHARE = 0.01
 
 
 def find(result: Result, model: Model) -> None:
-    lungs, settings = lungs_to_search(result.scan), FindSettings(**model.settings)
+    lungs = lungs_to_search(result.scan) if result.given_lungs is None else result.given_lungs
+    settings = FindSettings(**model.settings)
     lowered = replace(settings, threshold=FAINT_SHARE * settings.threshold)
     result.take_candidates(find_candidates(result.scan, lungs, model.predict, lowered), settings.threshold)
-    result.lungs = CoarseLungs.of(result.scan, lungs)
+    result.lungs = result.lungs or CoarseLungs.of(result.scan, lungs)
 
 
 def find_candidates(scan: Scan, lungs: np.ndarray | None, predict: Predict, settings: FindSettings) -> list[Candidate]:
