@@ -34,7 +34,12 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
         metavar=("X", "Y", "Z"),
         help="a point inside a nodule, in LPS millimetres; repeat it for more nodules",
     )
-    points.add_argument("--points", type=Path, metavar="FILE", help="a CSV table of seriesuid, coordX, coordY, coordZ")
+    points.add_argument(
+        "--points",
+        type=Path,
+        metavar="FILE",
+        help="a CSV table of seriesuid, coordX, coordY, coordZ, or 3D Slicer's .mrk.json or .fcsv",
+    )
     add_model_options(parser)
     parser.add_argument(
         "--lungs",

@@ -1,11 +1,12 @@
-"""Points files: LUNA16's columns, in LPS millimetres."""
+"""Points files: tables with LUNA16's columns in LPS millimetres, or 3D Slicer's point lists."""
 
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from monai_lung.ct.grid import Point
-from monai_lung.ct.reading.names import safe_name, without_extension
+from monai_lung.ct.markups import MARKUPS_SUFFIXES, read_markups
+from monai_lung.ct.reading.names import has_suffix, safe_name, without_extension
 from monai_lung.ct.tables import Row, read_table
 from monai_lung.errors import InputError
 
@@ -22,9 +23,14 @@ def points_for(
 
     `notify` is given one line about all the rows that name no scan.
     """
+    if has_suffix(path, MARKUPS_SUFFIXES):
+        if len(scan_ids) > 1:
+            raise InputError(f"{path} does not say which of the {len(scan_ids)} scans it is for. Give that scan alone.")
+        return {scan_ids[0]: read_markups(path)}
     rows = read_table(path, COLUMNS)
     # Ids differ by more than letter case, so ignoring it cannot confuse two scans.
     ids = {scan_id.casefold(): scan_id for scan_id in scan_ids}
+    ids = {f"'{key}": scan_id for key, scan_id in ids.items()} | ids  # as our tables write what looks like a formula
     named = {
         name: ids.get(name.casefold()) or ids.get(_as_id(name).casefold()) for name in {_scan_name(row) for row in rows}
     }

@@ -13,6 +13,11 @@ from monai_lung.errors import InputError
 MAX_TABLE_BYTES = 200_000_000  # LUNA16's largest list of candidates has 72 MB
 HEADER_WITHIN_ROWS = 50
 DELIMITERS = ",;\t|"
+# What a required column may be called, without spaces or punctuation. The first that a table has is taken.
+OTHER_NAMES = {
+    "seriesuid": ("seriesuid", "seriesinstanceuid", "scanid", "scan", "filename"),
+    **{f"coord{axis.upper()}": (f"coord{axis}", f"{axis}mm", axis) for axis in "xyz"},
+}
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
@@ -48,7 +53,7 @@ class Row(dict[str, str]):
 def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
     """The rows below the header, which is the first row that names every required column in any letter case."""
     path = Path(path)
-    text = _read_text(path)
+    text = read_text(path)
     delimiter, header_line, columns = _find_header(path, text, required)
     if repeated := [name for name in (*required, *optional) if columns.count(name) > 1]:
         raise InputError(
@@ -77,7 +82,7 @@ def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str
     return rows
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path} is larger than the {MAX_TABLE_BYTES // 10**6} MB allowed for a table. Split it.")
@@ -91,6 +96,10 @@ def _read_text(path: Path) -> str:
 def _named(cells: Sequence[str], required: Sequence[str]) -> list[str]:
     spelling = {name.lower(): name for name in required}
     names = [spelling.get(name, name) for name in (cell.strip().lstrip("\ufeff").lower() for cell in cells)]
+    bare = [re.sub(r"[\W_]", "", name) for name in names]
+    for name in set(required) - set(names):
+        other = next((other for other in OTHER_NAMES.get(name, ()) if other in bare), None)
+        names = [name if short == other else own for own, short in zip(names, bare, strict=True)]
     while names and not names[-1]:
         names.pop()
     return names
