@@ -61,6 +61,10 @@ def build_segmentation(result: Result, sources: list[Dataset], planes: np.ndarra
     )
 
 
+def weights_of(nodule: Nodule) -> dict[str, str]:
+    return {f"{role}_sha256": model["weights_sha256"] for role, model in nodule.drawn_by.items()}
+
+
 def _segment_label(nodule: Nodule) -> str:
     """Viewers show an SR's measurements without its cautions or the decision, but they do show this."""
     remarks = ", ".join(word for word in (*cautions_of(nodule), nodule.decision) if word != UNDECIDED)
@@ -76,6 +80,6 @@ def _algorithm(nodule: Nodule) -> dict[str, Any]:
             name="monai-lung",
             family=codes.DCM.ArtificialIntelligence,
             version=__version__,
-            parameters={f"{role}_sha256": model["weights_sha256"] for role, model in nodule.drawn_by.items()},
+            parameters=weights_of(nodule),
         ),
     }

@@ -10,7 +10,7 @@ from monai_lung import __version__
 from monai_lung.nodules.nodule import Nodule
 from monai_lung.nodules.provenance import THICKEST_MM
 from monai_lung.nodules.result import Result
-from monai_lung.reports.dicom_seg import new_series
+from monai_lung.reports.dicom_seg import new_series, weights_of
 from monai_lung.reports.nodule_table import nodule_row
 
 OWN_SCHEME = "99MONAILUNG"  # for measures that have no standard code
@@ -25,7 +25,8 @@ MEASURES = {
     "longest_3d_diameter_mm": (Code("LONGEST3D", OWN_SCHEME, "Longest 3D diameter"), MM),
     "mean_hu": (codes.DCM.MeanAttenuationCoefficient, Code("[hnsf'U]", "UCUM", "Hounsfield unit")),
     "solid_fraction": (Code("SOLIDFRACTION", OWN_SCHEME, "Solid fraction"), RATIO),
-    "probability": (codes.DCM.Probability, RATIO),
+    # The code "Probability" would be read as that of cancer.
+    "probability": (codes.DCM.CertaintyOfFinding, Code("%", "UCUM", "Percent")),
 }
 LATERALITY = {"right": codes.SCT.Right, "left": codes.SCT.Left}
 CAUTION_CODES = {
@@ -63,6 +64,8 @@ def _measurement_group(
     nodule: Nodule, segment: Dataset, segmentation: Dataset, series_uid: str
 ) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     row = nodule_row(series_uid, nodule)
+    row["probability"] = row["probability"] and round(100 * row["probability"], 4)
+    weights = [f"{name}={sha256}" for name, sha256 in weights_of(nodule).items()]
     cautions = [code for column, code in CAUTION_CODES.items() if row[column]]
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(uid=segment.TrackingUID, identifier=segment.TrackingID),
@@ -72,6 +75,7 @@ def _measurement_group(
             segment.SegmentNumber,
             source_series=hd.sr.SourceSeriesForSegmentation(series_uid),
         ),
+        algorithm_id=hd.sr.AlgorithmIdentification("monai-lung", __version__, parameters=weights),
         finding_type=codes.SCT.Nodule,
         finding_sites=[hd.sr.FindingSite(codes.SCT.Lung, laterality=LATERALITY.get(row["side"]))],
         measurements=[

@@ -100,9 +100,15 @@ def assert_dcmqi_agrees(folder, result):
         row = nodule_row("", nodule)
         assert (group["ReferencedSegment"], group["TrackingIdentifier"]) == (number, f"Nodule {nodule.label}")
         assert group.get("Laterality", {}).get("CodeMeaning", "").lower() == (nodule.side or "")
-        assert {item["quantity"]["CodeValue"]: float(item["value"]) for item in group["measurementItems"]} == {
-            name.value: row[column] for column, (name, _) in MEASURES.items() if row[column] is not None
-        }
+        assert {
+            item["quantity"]["CodeValue"]: float(item["value"]) for item in group["measurementItems"]
+        } == pytest.approx(
+            {
+                name.value: row[column] * (100 if unit.value == "%" else 1)
+                for column, (name, unit) in MEASURES.items()
+                if row[column] is not None
+            }
+        )
 
 
 def dciodvfy_errors(path):
@@ -135,6 +141,17 @@ def test_a_search_is_reported_with_side_and_probability(tmp_path):
     )
     assert [nodule.side for nodule in result.nodules] == ["right", "left"]
     assert pydicom.dcmread(tmp_path / "seg.dcm").SegmentSequence[0].SegmentAlgorithmType == "AUTOMATIC"
+    items = {
+        item.ConceptNameCodeSequence[0].CodeValue: item
+        for element in pydicom.dcmread(tmp_path / "sr.dcm").iterall()
+        if element.keyword == "ContentSequence"
+        for item in element
+        if "ConceptNameCodeSequence" in item
+    }
+    assert [items[code].TextValue for code in ("111001", "111002")] == ["monai-lung", f"outliner_sha256={'a' * 64}"]
+    certainty = items["111012"].MeasuredValueSequence[0]
+    assert certainty.MeasurementUnitsCodeSequence[0].CodeValue == "%"
+    assert certainty.NumericValue == pytest.approx(100 * result.nodules[-1].probability, abs=1e-3)
     assert_dcmqi_agrees(tmp_path, result)
     assert not dciodvfy_errors(tmp_path / "seg.dcm") | dciodvfy_errors(tmp_path / "sr.dcm")
 
