@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,17 @@ NIFTI_HEADER_BYTES = 352
 _METAIMAGE_HEADER = re.compile(rb"CompressedDataSize = (\d+).*?ElementDataFile = LOCAL\r?\n", re.DOTALL)
 
 
+def itk_image(array: np.ndarray, grid: Grid) -> Any:
+    """A (slice, row, column) array on `grid` as a SimpleITK image."""
+    import SimpleITK as sitk
+
+    image = sitk.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array, isVector=False)
+    image.SetSpacing(grid.spacing_mm[::-1].tolist())
+    image.SetOrigin(grid.affine[:3, 3].tolist())
+    image.SetDirection((grid.affine[:3, :3] / grid.spacing_mm)[:, ::-1].ravel().tolist())
+    return image
+
+
 def write_volume(path: Path, array: np.ndarray, grid: Grid) -> None:
     """Write a (slice, row, column) array on `grid`, whole or not at all, in the format that the name ends with."""
     import SimpleITK as sitk
@@ -23,10 +35,7 @@ def write_volume(path: Path, array: np.ndarray, grid: Grid) -> None:
         raise ValueError(f"An array of shape {array.shape} does not fit a grid of shape {grid.shape}.")
     if not path.name.endswith(SINGLE_FILE_SUFFIXES):
         raise ValueError(f"{path} must end with one of {', '.join(SINGLE_FILE_SUFFIXES)}.")
-    image = sitk.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array, isVector=False)
-    image.SetSpacing(grid.spacing_mm[::-1].tolist())
-    image.SetOrigin(grid.affine[:3, 3].tolist())
-    image.SetDirection((grid.affine[:3, :3] / grid.spacing_mm)[:, ::-1].ravel().tolist())
+    image = itk_image(array, grid)
     with written_whole(path) as temporary:
         temporary.touch()  # Python names the cause when a folder cannot be written to
         try:

@@ -10,6 +10,7 @@ from monai_lung.ct.reading import ScanSource, only_scan, read_mask, read_scan
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.measure.masks import measure_mask
 from monai_lung.nodules.result import Result
+from monai_lung.reports.exports import ExportableResult
 from monai_lung.results.folder import ResultsFolder
 from monai_lung.results.layouts import MASK_FILE, NODULES
 from monai_lung.results.merging import add_mask
@@ -20,9 +21,9 @@ from monai_lung.workflows.batch import Outcome, logger, run_batch, scans_in
 from monai_lung.zips import on_disk
 
 
-def measure(scan: Scan, mask: np.ndarray) -> Result:
+def measure(scan: Scan, mask: np.ndarray) -> ExportableResult:
     """Measure an axial mask. Each value is a nodule and its label, but 0/1 or 0/255 is split into connected parts."""
-    return measure_mask(scan, mask)
+    return ExportableResult(**vars(measure_mask(scan, mask)))
 
 
 def measure_scan(

@@ -22,6 +22,7 @@ from monai_lung.nodules.nodule import FOUND, POINT
 from monai_lung.nodules.pipeline import Pipeline
 from monai_lung.nodules.provenance import with_origin
 from monai_lung.nodules.result import Result
+from monai_lung.reports.exports import ExportableResult
 from monai_lung.results.findings import Run, run_of
 from monai_lung.results.folder import ResultsFolder
 from monai_lung.results.layouts import NODULES
@@ -51,7 +52,7 @@ def segment(
     series: str | None = None,
     device: str | None = None,
     spacing_mm: ArrayLike | None = None,
-) -> Result:
+) -> ExportableResult:
     """Outline and measure the nodules at `points`, or, with none given, those that the finder finds. Writes nothing.
 
     Args:
@@ -79,7 +80,7 @@ def segment(
     )
     scan = scan if isinstance(scan, Scan) else read_scan(scan, series, spacing_mm=spacing_mm)
     result = pipeline(scan, points_mm, None if lungs is None else GivenLungs.of(scan, read_mask(lungs, scan)))
-    return with_origin(result, FOUND if points_mm is None else POINT)
+    return ExportableResult(**vars(with_origin(result, FOUND if points_mm is None else POINT)))
 
 
 def segment_scans(
@@ -165,11 +166,11 @@ class _SegmentJob:
 def _points_by_scan(
     points: ArrayLike | Path | str, sources: Sequence[ScanSource], notify: Notify
 ) -> dict[str, list[Point]]:
+    sources = [source for source in sources if not source.unread] or sources[:1]  # an archive beside it is no rival
     if isinstance(points, Path | str):
         # If no scan can be read, that is the cause to name, not that the file matches none.
         readable = any(not source.problem for source in sources)
         return points_for(Path(points), [source.id for source in sources], notify) if readable else {}
-    sources = [source for source in sources if not source.unread] or sources[:1]  # an archive beside it is no rival
     if len(sources) > 1:
         raise InputError(
             f"A point belongs to one scan, but {len(sources)} were given. "
