@@ -1,6 +1,7 @@
 """The `monai-lung` command: arguments, progress and exit status. Commands import their work only when they run."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -38,6 +39,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may hold what the terminal or a log cannot
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
     try:
         return int(arguments.run(arguments) or 0)

@@ -72,6 +72,4 @@ def describe_nodules(row: dict) -> str:
 
 
 def say(line: str) -> None:
-    # A file's name may hold what the terminal cannot show.
-    encoding = sys.stdout.encoding or "utf-8"
-    print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print(line, flush=True)

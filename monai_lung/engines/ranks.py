@@ -20,7 +20,7 @@ LONGEST_WAIT = timedelta(hours=24)  # the others wait while the first fills the 
 
 
 def join_ranks(device: torch.device | str) -> None:
-    """Join the other processes, through NCCL on GPUs and gloo on CPUs. From then on only the first one speaks."""
+    """Join the other processes, through NCCL on GPUs or else gloo. From then on only the first one speaks."""
     if not joined():
         if "RANK" not in os.environ:
             raise InputError("The multi_gpu configs must be started by torchrun: torchrun ... -m monai.bundle run ...")
@@ -29,7 +29,8 @@ def join_ranks(device: torch.device | str) -> None:
             if local_rank() >= (count := torch.cuda.device_count()):
                 raise InputError(f"This machine has {count} GPUs; give no more as --nproc_per_node.")
             torch.cuda.set_device(local_rank())
-        dist.init_process_group("nccl" if on_gpu else "gloo", timeout=LONGEST_WAIT)
+        # Windows has no NCCL.
+        dist.init_process_group("nccl" if on_gpu and dist.is_nccl_available() else "gloo", timeout=LONGEST_WAIT)
     if rank():
         logging.getLogger("monai_lung").setLevel(logging.ERROR)
 

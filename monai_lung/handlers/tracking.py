@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,10 +51,13 @@ def open_experiment(folder: Path, tracking_uri: str | None, name: str) -> tuple[
         if not database.exists():
             # Making the tables takes seconds, and MLflow cannot open a database left half made.
             with written_whole(database) as temporary:
-                MlflowClient(path_to_sqlite_uri(temporary)).search_experiments()
+                maker = MlflowClient(path_to_sqlite_uri(temporary))
+                maker.search_experiments()
+                maker._tracking_client.store.engine.dispose()  # Windows cannot rename an open file
         uri, artifacts = path_to_sqlite_uri(database), (database.parent / "mlruns").as_uri()
         _follow_move(database, artifacts)
-        logger.info(f"To see the run: MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(uri)}")
+        quiet = '$env:MLFLOW_DISABLE_TELEMETRY="true";' if sys.platform == "win32" else "MLFLOW_DISABLE_TELEMETRY=true"
+        logger.info(f"To see the run: {quiet} mlflow ui --backend-store-uri {shlex.quote(uri)}")
     try:
         client = MlflowClient(uri)
         experiment = client.get_experiment_by_name(name)

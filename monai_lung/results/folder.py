@@ -11,6 +11,7 @@ What every record holds, whichever job wrote it:
 
 import json
 import platform
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -22,7 +23,7 @@ from filelock import FileLock
 
 from monai_lung import __version__
 from monai_lung.errors import InputError
-from monai_lung.files import sha256_of, written_whole
+from monai_lung.files import patiently, sha256_of, written_whole
 from monai_lung.results.layouts import LAYOUTS, OUTDATED, Layout
 from monai_lung.results.own_files import OwnFiles
 
@@ -53,7 +54,7 @@ class ResultsFolder:
     def read(self, name: str) -> Record | None:
         """The record in a subfolder, whichever scan it names."""
         with suppress(FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
-            record = json.loads((self.root / name / self.layout.record).read_bytes())
+            record = json.loads(patiently((self.root / name / self.layout.record).read_bytes))
             if record["format_version"] <= FORMAT_VERSION and record["scan"].keys() >= {"seriesuid", "path"}:
                 return record
         return None
@@ -68,7 +69,8 @@ class ResultsFolder:
         return record
 
     def records(self) -> Iterator[Record]:
-        names = sorted(path.name for path in self.root.iterdir()) if self.root.exists() else []
+        paths = self.root.iterdir() if self.root.exists() else ()
+        names = sorted({unicodedata.normalize("NFC", path.name) for path in paths})  # some of macOS's disks give NFD
         return filter(None, map(self.record_of, names))
 
     def result_of(self, scan_id: str) -> Record | None:

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from monai_lung.errors import InputError
-from monai_lung.files import sha256_of, written_whole
+from monai_lung.files import patiently, sha256_of, written_whole
 
 LEDGER = ".monai-lung.json"
 
@@ -62,7 +62,7 @@ class OwnFiles:
                     self.remove(name)
                 elif not (path.exists() and sha256_of(path) in new[name]):  # it may be open in another program
                     path.parent.mkdir(exist_ok=True)
-                    (staging / name).replace(path)
+                    patiently((staging / name).replace, path)
             self._save(self.ledger() | new)
         finally:
             shutil.rmtree(staging)
@@ -75,7 +75,7 @@ class OwnFiles:
     def rename(self, name: str, new_name: str) -> None:
         if self.is_ours(name) and not self.is_users(new_name):
             self.claim({new_name: [sha256_of(self.folder / name)]})
-            (self.folder / name).replace(self.folder / new_name)
+            patiently((self.folder / name).replace, self.folder / new_name)
 
     def ledger(self) -> dict[str, list[str]]:
         try:

@@ -12,7 +12,7 @@ from monai_lung.ct.parallel import map_on_threads
 from monai_lung.ct.reading import ScanSource, find_scans
 from monai_lung.ct.reading.names import unique_ids
 from monai_lung.errors import InputError
-from monai_lung.files import sha256_of
+from monai_lung.files import patiently, sha256_of
 from monai_lung.results.folder import FAILED, OK, Record, ResultsFolder, new_record
 
 LOCK = ".placing"
@@ -173,7 +173,7 @@ class Placer:
             if new_id != scan_id:
                 for each, record in self._records_in(scan_id):
                     each.write(scan_id, record | {"moving_to": new_id})
-                (self.results.root / scan_id).rename(self.results.root / new_id)
+                patiently((self.results.root / scan_id).rename, self.results.root / new_id)
             for each, record in self._records_in(new_id):
                 if new:
                     record["scan"]["path"] = str(new.path)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import mimetypes
 import os
 import re
 import secrets
@@ -74,6 +75,8 @@ class Site:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a short answer waits 40 ms
         self.port = self._socket.getsockname()[1]
         self.address = f"http://127.0.0.1:{self.port}/{self._token}/"
+        for suffix, kind in ((".js", "text/javascript"), (".css", "text/css"), (".html", "text/html")):
+            mimetypes.add_type(kind, suffix)  # Windows' registry may say otherwise, and browsers then refuse the file
         self._app = Starlette(
             routes=[Mount(f"/{self._token}", routes=_routes(desk))],
             exception_handlers={InputError: _refusal, OSError: _refusal},

@@ -1,5 +1,6 @@
 """File names, and the scan ids made from them."""
 
+import hashlib
 import re
 import unicodedata
 from collections import Counter
@@ -10,7 +11,8 @@ NIFTI_SUFFIXES = (".nii.gz", ".nii")
 NRRD_SUFFIXES = (".nrrd", ".nhdr")
 METAIMAGE_SUFFIXES = (".mha", ".mhd")
 VOLUME_SUFFIXES = NIFTI_SUFFIXES + NRRD_SUFFIXES + METAIMAGE_SUFFIXES
-MAX_ID_BYTES = 200
+MAX_ID_BYTES = 100  # Windows allows 260 letters for a whole path
+_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *(\.|$)", re.IGNORECASE)  # on Windows
 
 
 def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
@@ -24,7 +26,12 @@ def without_extension(name: str) -> str:
 def safe_name(text: str) -> str:
     """The text as the name of one visible folder, on any system."""
     name = re.sub(r'[\x00-\x1f\x7f\ud800-\udfff<>:"/\\|?*]', "_", unicodedata.normalize("NFC", text))
-    return name.encode()[-MAX_ID_BYTES:].decode(errors="ignore").strip(". ") or "scan"
+    name = name.strip(". ") or "scan"
+    name = f"_{name}" if _DEVICE.match(name) else name
+    if len(encoded := name.encode()) <= MAX_ID_BYTES:
+        return name
+    start = f"{hashlib.sha256(name.casefold().encode()).hexdigest()[:8]}-"
+    return start + encoded[len(start) - MAX_ID_BYTES :].decode(errors="ignore")
 
 
 def unique_ids(names: Sequence[str], folders: Sequence[Path]) -> list[str]:
