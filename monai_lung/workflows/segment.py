@@ -107,9 +107,8 @@ def segment_scans(
         raise InputError("--structures chooses the lungs in an RTSTRUCT, so it needs --lungs.")
     sources, masks = scans_in(paths, series), None
     if lungs is not None:
-        sources = [
-            each for each in sources if each.path.resolve() != Path(lungs).resolve() or each.path.is_dir()
-        ] or sources
+        if Path(lungs).is_file():  # it may lie in the scan's folder
+            sources = [each for each in sources if each.path.resolve() != Path(lungs).resolve()] or sources
         masks = LungMasks(Path(lungs), structures, sources)
     points_by_scan = None if points is None else _points_by_scan(points, sources, notify)
     pipeline = load_pipeline(
@@ -140,7 +139,7 @@ class _SegmentJob:
             store.finish()
             raise NothingToDo(NO_POINTS, " ".join([NOT_EXAMINED, "Its earlier findings stay.", *store.told]))
         mask = self.lung_masks.of(named) if self.lung_masks else None
-        lungs_sha256, lungs = mask.sha256() if mask else None, cache(lambda: mask and mask.read(store.scan))
+        lungs_sha256, lungs = mask.sha256() if mask else None, cache(lambda: mask.read(store.scan) if mask else None)
         store.begin(points_mm or ())
         findings, search = store.findings, self.run | {"lungs_sha256": lungs_sha256}
         if lungs_sha256 != findings.lungs_sha256:

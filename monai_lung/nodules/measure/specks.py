@@ -10,7 +10,7 @@ MIN_DIAMETER_MM = 3.0  # LIDC-IDRI's readers outlined nothing smaller
 def drop_specks(result: Result, min_diameter_mm: float) -> None:
     """By the long axis as the table rounds it. The others keep their order, and are numbered without gaps."""
     found, result.nodules, result.min_diameter_mm = result.nodules, [], min_diameter_mm
-    labels = {}
+    labels: dict[int, int] = {}
     for nodule in found:  # in the order of their labels, so no new label is still in use
         kept = round(nodule.long_axis_mm or 0, 2) >= min_diameter_mm
         if kept:
