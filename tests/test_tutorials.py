@@ -64,7 +64,10 @@ def test_train_compare_share(execute):
 
 
 def test_fine_tune(execute):
-    execute("4_fine_tune", "assert summary['figures']['volume_bias_percent']['untuned']['value'] < 0 < len(nodules)")
+    check = """
+assert summary['figures']['volume_bias_percent']['untuned']['value'] < 0 and 'dice' not in summary['figures']
+assert summary['check']['figures']['false_probability']['difference']['value'] < 0 < len(findings)"""
+    execute("4_fine_tune", check)
 
 
 @pytest.mark.real_data

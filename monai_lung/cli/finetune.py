@@ -8,10 +8,12 @@ from monai_lung.cli.compare import add_run_options
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
-    summary = "tune the outliner on your own labels, and cross-validate it against the untuned weights"
+    summary = "tune the outliner and the check on your labels or your review, and measure whether that helped"
     parser = subparsers.add_parser("finetune", help=summary, description=summary, argument_default=argparse.SUPPRESS)
     parser.add_argument("dataset", type=Path, metavar="DATASET", help="the folder with datalist.json")
     parser.add_argument("--bundle", type=Path, metavar="DIR", help="the outliner to tune (default: the shipped one)")
+    parser.add_argument("--check", type=Path, metavar="DIR", help="the check to tune (default: the shipped one)")
+    parser.add_argument("--detector", type=Path, metavar="DIR", help="the finder before it (default: the shipped one)")
     parser.add_argument("--folds", type=int, metavar="N", help="folds of the cross-validation (default: 5)")
     parser.add_argument("--steps", type=int, metavar="N", help="training steps in each fold (default: 150)")
     parser.add_argument("--learning-rate", type=float, metavar="RATE", help="the highest rate (default: 0.0003)")

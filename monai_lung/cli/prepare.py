@@ -1,4 +1,4 @@
-"""`monai-lung prepare`: turn LIDC-IDRI, or scans with masks, into a data set."""
+"""`monai-lung prepare`: turn LIDC-IDRI, scans with masks, or reviewed results into a data set."""
 
 import argparse
 import sys
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
-    summary = "turn LIDC-IDRI, or your scans and masks, into a data set to train on"
+    summary = "turn LIDC-IDRI, your scans and masks, or reviewed results into a data set to train on"
     parser = subparsers.add_parser("prepare", help=summary, description=summary)
     sources = parser.add_subparsers(title="sources", metavar="SOURCE", required=True)
 
@@ -38,14 +38,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
         help="their masks; leave out if they are in IMAGES, as in a Decathlon or nnU-Net folder",
     )
     _add_shared_options(pairs)
-    pairs.add_argument(
-        "--patients", type=Path, metavar="FILE.csv", help="a table with the column patient, and scan or split or both"
-    )
-    pairs.add_argument(
-        "--all-nodules-labelled",
-        action="store_true",
-        help="the masks miss no nodule, so the finder may learn everything else as background",
-    )
+    _add_own_data_options(pairs)
     pairs.add_argument(
         "--no-mask-no-nodule", action="store_true", help="a scan without a mask has no nodule (default: it is an error)"
     )
@@ -67,6 +60,23 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
     slices.add_argument("--window-hu", type=float, nargs=2, metavar=("LOW", "HIGH"), help="the HU of black and white")
     slices.add_argument("--pixel-mm", type=float, metavar="MM", help="the width of a pixel")
     pairs.set_defaults(run=_run_pairs)
+
+    reviewed = sources.add_parser("reviewed", help="results whose findings you have accepted, corrected or rejected")
+    reviewed.add_argument("results", type=Path, metavar="RESULTS", help="the output folder of segment")
+    _add_shared_options(reviewed)
+    _add_own_data_options(reviewed)
+    reviewed.set_defaults(run=_run_reviewed)
+
+
+def _add_own_data_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--patients", type=Path, metavar="FILE.csv", help="a table with the column patient, and scan or split or both"
+    )
+    parser.add_argument(
+        "--all-nodules-labelled",
+        action="store_true",
+        help="no nodule is left unmarked, so the finder and the check may learn everything else as background",
+    )
 
 
 def _add_shared_options(parser: argparse.ArgumentParser) -> None:
@@ -121,13 +131,21 @@ def _run_pairs(arguments: argparse.Namespace) -> int:
     return _report(result, arguments, "Add patients, or choose splits with a split column in --patients FILE.csv.")
 
 
-def _report(result: "Prepared", arguments: argparse.Namespace, how_to_fill: str) -> int:
+def _run_reviewed(arguments: argparse.Namespace) -> int:
+    from monai_lung.workflows.prepare_reviewed import prepare_reviewed
+
+    options = {key: getattr(arguments, key) for key in ("patients", "all_nodules_labelled", "whole_scans", "workers")}
+    result = prepare_reviewed(arguments.results, arguments.output, **options, progress=True)
+    return _report(result, arguments, "`monai-lung finetune` does not, since it pools them.", "finding(s)")
+
+
+def _report(result: "Prepared", arguments: argparse.Namespace, how_to_fill: str, crop: str = "nodule(s)") -> int:
     for failure in result.failures:
         print(f"Failed: {failure}", file=sys.stderr)
     notes = list(result.notes)
     if any(result.datalist.values()):
         print(f"{arguments.output / 'datalist.json'}: {result.written} scan(s) prepared, {result.reused} already done")
-        unit = "scan(s)" if arguments.whole_scans else "nodule(s)"
+        unit = "scan(s)" if arguments.whole_scans else crop
         for split, items in result.datalist.items():
             print(f"  {split}: {len(items)} {unit} of {len({item['patient'] for item in items})} patient(s)")
         if empty := [split for split in ("training", "validation") if not result.datalist[split]]:

@@ -10,12 +10,13 @@ from typing import Any
 
 from monai_lung.bundle_folder import read_json
 from monai_lung.ct.reading import read_mask, read_scan
+from monai_lung.data.references import is_model_labelled
 from monai_lung.data.splits import SPLITS, patient_hash
 from monai_lung.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-MASK_KEYS = ("label", "reader_bits", "other_nodules")
+MASK_KEYS = ("label", "reader_bits", "other_nodules", "rejected")
 FILE_KEYS = ("image", *MASK_KEYS)
 NUMBER_KEYS = ("readers", "texture", "diameter_mm", "weight")
 PROBLEMS_SHOWN = 20
@@ -31,7 +32,11 @@ class Datalist:
     """
 
     def __init__(
-        self, dataset_dir: str | Path | None, splits: Sequence[str], second_dir: str | Path | None = None
+        self,
+        dataset_dir: str | Path | None,
+        splits: Sequence[str],
+        second_dir: str | Path | None = None,
+        needs_nodules: bool = True,
     ) -> None:
         if not dataset_dir:
             raise InputError("Give --dataset_dir, the folder that holds datalist.json.")
@@ -41,7 +46,7 @@ class Datalist:
             content = read_json(path)
             for split, items in self._items.items():
                 items += self._listed(content, split, path.parent)
-        self._splits = tuple(splits)
+        self._splits, self._needs_nodules = tuple(splits), needs_nodules
         self._refuse([f'The "{split}" split is empty or absent.' for split in splits if not self._items[split]])
         self._refuse(self._incomplete_items() + self._shared_patients())
         self._digest = hashlib.sha256()
@@ -57,8 +62,15 @@ class Datalist:
         """Changes with the voxels, grids and facts of the checked splits, but not when their folder moves."""
         return self._digest.hexdigest()
 
-    def with_nodules(self, split: str) -> list[Item]:
-        return [item for item in self[split] if item["label"] not in self._empty_labels]
+    def has_nodule(self, item: Item) -> bool:
+        return item["label"] not in self._empty_labels
+
+    def with_nodules(self, split: str, model_labelled: bool = False) -> list[Item]:
+        """The items that outlines may be scored against. With `model_labelled`, also those that may only train."""
+        items = [item for item in filter(self.has_nodule, self[split]) if model_labelled or not is_model_labelled(item)]
+        if not items:
+            self._refuse([f'"{split}" has no outline that a person drew, and no Dice is scored against a network\'s.'])
+        return items
 
     def patient_hashes(self, split: str) -> set[str]:
         return {patient_hash(item["patient"]) for item in self[split]}
@@ -116,14 +128,16 @@ class Datalist:
                 self._read_item(item, split)
             except InputError as error:
                 problems.append(str(error))
-        return problems if problems or self.with_nodules(split) else [f'No label in "{split}" marks a nodule.']
+        if self._needs_nodules and not problems and not any(map(self.has_nodule, self[split])):
+            return [f'No label in "{split}" marks a nodule.']
+        return problems
 
     def _read_item(self, item: Item, split: str) -> None:
         """Check one item and add it to the fingerprint."""
         scan = read_scan(item["image"])
         masks = {key: read_mask(Path(item[key]), scan) for key in MASK_KEYS if key in item}
         if not masks["label"].any():
-            if not item.get("whole_scan"):
+            if not item.get("whole_scan") and "rejected" not in item:
                 raise InputError(f'{item["label"]} is empty. A scan without nodules needs "whole_scan": true.')
             self._empty_labels.add(item["label"])
         voxels = hashlib.sha256(scan.hu.tobytes()).hexdigest()

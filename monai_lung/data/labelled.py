@@ -40,12 +40,13 @@ class OutlinedNodule:
 
 @dataclass(frozen=True, eq=False)
 class LabelledScan:
-    """`doubtful` nodules are neither learnt as nodules nor counted as background."""
+    """`doubtful` nodules are neither learnt as nodules nor counted as background. `rejected` findings are none."""
 
     scan: Scan
     nodules: Sequence[OutlinedNodule]
     doubtful: Sequence[OutlinedNodule] = ()
     all_nodules_labelled: bool = False
+    rejected: Sequence[OutlinedNodule] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,27 +86,40 @@ def crop_box(nodule: OutlinedNodule, grid: Grid) -> Box:
 
 
 def crops(labelled: LabelledScan) -> Iterator[Sample]:
+    """One for each nodule, and one for each rejected finding."""
     scan = labelled.scan
-    for nodule in labelled.nodules:
+    for nodule in (*labelled.nodules, *labelled.rejected):
         box = crop_box(nodule, scan.grid)
-        others = [other for other in (*labelled.nodules, *labelled.doubtful) if other is not nodule]
-        label = painted(box, [(nodule.box, nodule.consensus)])
-        volumes = _volumes(scan, box, label, [nodule], others)
-        facts = {**nodule.description, "all_nodules_labelled": labelled.all_nodules_labelled}
+        others = [other for other in (*labelled.nodules, *labelled.doubtful, *labelled.rejected) if other is not nodule]
+        own = painted(box, [(nodule.box, nodule.consensus)])
+        facts: dict[str, Any]
+        if nodule in labelled.rejected:
+            volumes = _volumes(scan, box, np.zeros_like(own), [], others) | {"rejected": own}
+            # It was picked for its false finding, so it must not count towards their rate.
+            facts = {"nodules": [], "all_nodules_labelled": False}
+        else:
+            volumes = _volumes(scan, box, own, [nodule], others)
+            facts = {**nodule.description, "all_nodules_labelled": labelled.all_nodules_labelled}
         yield Sample(f"_n{nodule.number - 1}", scan.grid.crop(box), volumes, facts)
 
 
 def whole_scan(labelled: LabelledScan) -> Sample:
     scan, nodules = labelled.scan, labelled.nodules
     box = tuple(slice(0, size) for size in scan.grid.shape)
-    dtype = np.min_scalar_type(max((nodule.number for nodule in nodules), default=0))
-    label = painted(box, [(nodule.box, nodule.consensus * nodule.number) for nodule in nodules], dtype)
+    volumes = _volumes(scan, box, _numbered(box, nodules), nodules, labelled.doubtful)
+    if labelled.rejected:
+        volumes["rejected"] = _numbered(box, labelled.rejected)
     facts = {
         "whole_scan": True,
         "all_nodules_labelled": labelled.all_nodules_labelled,
         "nodules": [{"label": nodule.number, **nodule.description} for nodule in nodules],
     }
-    return Sample("", scan.grid, _volumes(scan, box, label, nodules, labelled.doubtful), facts)
+    return Sample("", scan.grid, volumes, facts)
+
+
+def _numbered(box: Box, nodules: Sequence[OutlinedNodule]) -> np.ndarray:
+    dtype = np.min_scalar_type(max((nodule.number for nodule in nodules), default=0))
+    return painted(box, [(nodule.box, nodule.consensus * nodule.number) for nodule in nodules], dtype)
 
 
 def _volumes(

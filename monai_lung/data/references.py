@@ -12,6 +12,7 @@ from monai_lung.data.splits import LIDC_PATIENT
 from monai_lung.nodules.labels import split_nodules
 
 NODULE_FACTS = ("readers", "diameter_mm", "texture", "calcified")
+MODEL_LABELLED_KEY, CORRECTED_KEY = "model_labelled", "corrected"
 LIDC_LARGEST_MM = 30.0  # LIDC-IDRI's readers outlined nothing wider, so a mass there is unmarked and no background
 
 
@@ -50,6 +51,20 @@ def _reference(value: int, mask: np.ndarray, facts: Mapping[str, Any]) -> Refere
 def all_nodules_labelled(item: Mapping[str, Any]) -> bool:
     """Whether what a datalist item leaves unmarked is known to hold no nodule."""
     return item.get("all_nodules_labelled", "other_nodules" in item) is True
+
+
+def is_model_labelled(item: Mapping[str, Any]) -> bool:
+    """Whether a network drew any of an item's labels. They train, and count for finding, but give no Dice."""
+    return _any_nodule_is(MODEL_LABELLED_KEY, item)
+
+
+def can_teach_outlines(item: Mapping[str, Any]) -> bool:
+    """Whether an item's labels differ from what a network drew."""
+    return not is_model_labelled(item) or _any_nodule_is(CORRECTED_KEY, item)
+
+
+def _any_nodule_is(key: str, item: Mapping[str, Any]) -> bool:
+    return any(facts.get(key) for facts in (item, *item.get("nodules", ())))
 
 
 def is_lidc(item: Mapping[str, Any]) -> bool:

@@ -105,4 +105,5 @@ class FinderPatches(Randomizable, torch.utils.data.Dataset):
         lungs = to_axial(item["lungs"]) if "lungs" in item else lungs_to_search(scan)
         nodules = [(nodule.box, nodule.mask) for nodule in references_in(to_axial(item["label"]), item)]
         marked, all_labelled = not_background(item, scan, lungs), all_nodules_labelled(item)
-        return list(volumes_of(scan, lungs, nodules, marked, all_labelled, self.settings, self.chest_copies))
+        rejected = to_axial(item["rejected"]).astype(np.uint16) if torch.is_tensor(item.get("rejected")) else None
+        return list(volumes_of(scan, lungs, nodules, marked, all_labelled, self.settings, self.chest_copies, rejected))

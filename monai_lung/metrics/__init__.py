@@ -2,7 +2,7 @@
 
 from monai_lung.metrics.calibration import FinderCalibrator, OutlinerCalibrator
 from monai_lung.metrics.finder import FinderPrecision, FinderScores
-from monai_lung.metrics.nodules import NoduleDice, NoduleScores
+from monai_lung.metrics.nodules import NoduleDice, NoduleScores, NoduleVolumes
 from monai_lung.metrics.slices import SliceScores
 from monai_lung.transforms import FinderTargetsd, OffCentred, PickPointsd  # 0.2.0's stored configs name them here
 
@@ -13,6 +13,7 @@ __all__ = [
     "FinderTargetsd",
     "NoduleDice",
     "NoduleScores",
+    "NoduleVolumes",
     "OffCentred",
     "OutlinerCalibrator",
     "PickPointsd",

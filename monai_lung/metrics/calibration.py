@@ -9,7 +9,7 @@ import numpy as np
 from monai.data import Dataset
 
 from monai_lung.ct.scan import Scan
-from monai_lung.data.references import all_nodules_labelled
+from monai_lung.data.references import all_nodules_labelled, is_model_labelled
 from monai_lung.data.splits import patient_hash
 from monai_lung.errors import InputError
 from monai_lung.inferers import CheckInferer, FindInferer
@@ -43,7 +43,9 @@ class OutlinerCalibrator:
         self.thresholds = [self.settings.threshold, *(other for other in others if 0 < other < 1)]
 
     def __call__(self, predict: Predict, trained_on: Collection[str]) -> dict[str, Any]:
-        places = _unseen(self.dataset, trained_on)
+        places = [
+            place for place in _unseen(self.dataset, trained_on) if not is_model_labelled(self.dataset.data[place])
+        ]
         patients = len({self.dataset.data[place]["patient"] for place in places})
         if patients < FEWEST_PATIENTS:
             logger.info(

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from monai_lung.metrics.items import ItemMetric
-from monai_lung.scoring.bootstrap import Rows
-from monai_lung.scoring.outlines import HEADLINES, mean_dice, outline_rows, summarise
+from monai_lung.scoring.bootstrap import Rows, column, mean_of
+from monai_lung.scoring.outlines import HEADLINES, mean_dice, outline_rows, summarise, volume_scores
 from monai_lung.scoring.overlap import dice
 from monai_lung.transforms.conversion import to_axial
 from monai_lung.transforms.points import to_case
@@ -24,6 +26,29 @@ class NoduleDice(ItemMetric):
 
     def compute(self) -> float:
         return mean_dice(self.rows)
+
+
+class NoduleVolumes(NoduleDice):
+    """The mean ratio of the smaller to the larger of each outline's volume and its label's.
+
+    It serves for model-labelled outlines, whose size a reviewer has judged although their shape is a network's.
+    """
+
+    def score(self, prediction: Any, item: dict[str, Any]) -> Rows:
+        labels, case = to_axial(prediction[0][:1]), to_case(item)
+        return [
+            case.describe(each)
+            | volume_scores(*(float(mask.sum() * case.scan.grid.voxel_mm3) for mask in (labels == place, each.mask)))
+            for place, each in enumerate(case.nodules, 1)
+        ]
+
+    def compute(self) -> float:
+        volumes = np.array([column(self.rows, key) for key in ("volume_mm3", "reference_volume_mm3")])
+        return float((volumes.min(axis=0) / volumes.max(axis=0)).mean())
+
+    def details(self) -> dict[str, Any]:
+        key = "absolute_volume_error_percent"
+        return {"rows": self.rows, "summary": {key: mean_of(self.rows, key).estimate()}, "headlines": {}}
 
 
 class NoduleScores(NoduleDice):

@@ -76,6 +76,11 @@ def _cautions(summary: Mapping[str, Any]) -> Iterator[str]:
             yield f"The {role}'s bundle does not list all its patients. If any of them are here, they flatter it."
     if summary["patients"] < FEW_PATIENTS:
         yield f"The patients are too few to rely on: {summary['patients']}."
+    if count := summary["images_model_labelled"]:
+        yield (
+            f"A network drew the labels of {count} of the images, so they give no Dice. "
+            "If a search proposed those nodules, they flatter the share found."
+        )
     if count := summary["images_not_searched"]:
         yield f"No lungs were seen in {count} of the images, so their nodules count as missed."
 

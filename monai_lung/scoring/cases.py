@@ -14,7 +14,7 @@ from monai_lung.ct.grid import Box, Grid
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.ct.scan import Scan
 from monai_lung.data.datalist import MASK_KEYS
-from monai_lung.data.references import Reference, references_in
+from monai_lung.data.references import Reference, is_model_labelled, references_in
 from monai_lung.nodules.find import is_crop
 from monai_lung.nodules.labels import inner_point
 
@@ -44,8 +44,13 @@ class Case:
         return kind_of(self.scan.grid)
 
     @cached_property
-    def references(self) -> list[Reference]:
+    def nodules(self) -> list[Reference]:
         return references_in(self.masks["label"], self.item)
+
+    @property
+    def references(self) -> list[Reference]:
+        """The nodules that outlines are compared with. A network's own outlines would flatter it."""
+        return [] if is_model_labelled(self.item) else self.nodules
 
     def describe(self, reference: Reference | None) -> dict[str, Any]:
         """The columns that name and group a nodule, or one that only a list of coordinates gives."""
@@ -61,7 +66,7 @@ class Case:
     def inner_points_mm(self, seed: int = 0) -> np.ndarray:
         """A random point in the inner half of each nodule. It depends on `seed` and that nodule's mask alone."""
         grid, voxels = self.scan.grid, []
-        for reference in self.references:
+        for reference in self.nodules:
             rng = np.random.default_rng([seed, *reference.mask.shape, int(reference.mask.sum())])
             voxels.append(corner_of(reference.box) + inner_point(reference.mask, grid.spacing_mm.round(4), rng))
         return grid.to_mm(np.reshape(voxels, (-1, 3)))
@@ -73,12 +78,12 @@ class Case:
         """
         shape = self.scan.grid.shape
         box = [slice(0, size) for size in shape]
-        if self.kind == SCANS or not self.references:
+        if self.kind == SCANS or not self.nodules:
             return tuple(box)
         rng = np.random.default_rng([seed, int(np.count_nonzero(self.masks["label"]))])
         outlined = (self.masks["label"] > 0) | (self.masks.get("reader_bits", 0) > 0)
         for axis, size in enumerate(shape):
-            kept, spans = round(SEARCHED_SHARE * size), [reference.box[axis] for reference in self.references]
+            kept, spans = round(SEARCHED_SHARE * size), [reference.box[axis] for reference in self.nodules]
             first = max(0, *(span.stop - (span.stop - span.start) // 4 - kept for span in spans))
             last = min(size - kept, *(span.start + (span.stop - span.start) // 4 for span in spans))
             if first <= last and not outlined.take((0, -1), axis).any():

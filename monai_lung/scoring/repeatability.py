@@ -38,7 +38,7 @@ def rescan(scan: Scan, centre_mm: np.ndarray, slice_mm: float, rng: np.random.Ge
 
 def repeated_volumes(case: Case, volume_at_origin: Callable[[Scan], float]) -> Iterator[dict[str, Any]]:
     """A row for each small nodule that is not rated sub-solid, with two volumes for each slice thickness."""
-    for reference, point_mm in zip(case.references, case.inner_points_mm(), strict=True):
+    for reference, point_mm in zip(case.nodules, case.inner_points_mm(), strict=True):
         is_solid = (reference.facts.get("texture") or SOLID_FROM) >= SOLID_FROM
         if is_solid and ball_of(case, reference).diameter_mm <= LARGEST_MM:
             rng = np.random.default_rng([*reference.mask.shape, int(reference.mask.sum())])

@@ -116,14 +116,14 @@ class TargetRules:
 
     def targets_of(self, case: Case) -> Targets:
         item, is_scan = case.item, case.kind == SCANS
-        labelled = [ball_of(case, reference) for reference in case.references]
+        labelled = [ball_of(case, reference) for reference in case.nodules]
         ignored: Sequence[Ball | Marks]
         if is_scan and (series := item.get("seriesuid")) in self.listed.keys() | self.excluded.keys():
             nodules = [_with_facts(ball, labelled, case) for ball in self.listed.get(series, [])]
             ignored = self.excluded.get(series, [])
         else:
             nodules = [ball for ball in labelled if self._counts(item, ball.facts)]
-            marked = np.concatenate([np.flatnonzero(mask) for mask in case.masks.values()])
+            marked = np.concatenate([np.flatnonzero(mask) for key, mask in case.masks.items() if key != "rejected"])
             voxels = np.column_stack(np.unravel_index(np.unique(marked), case.scan.grid.shape))
             ignored = [Marks(case.scan.grid.to_mm(voxels)), *labelled]
         widest_mm = LIDC_LARGEST_MM if is_scan and is_lidc(item) else math.inf

@@ -13,7 +13,7 @@ from monai_lung.nodules.model import Model, Predict
 from monai_lung.nodules.nodule import Candidate
 from monai_lung.nodules.result import FAINT_SHARE, Result
 
-__all__ = ["RULES", "CheckSettings", "check", "check_candidates"]
+__all__ = ["RULES", "CheckSettings", "answers", "check", "check_candidates"]
 
 RULES = 1  # rises with every change to this stage that can change a probability
 CUBES_PER_BATCH = 32
@@ -37,7 +37,7 @@ def check_candidates(
         for start in range(0, len(own), CUBES_PER_BATCH):
             batch = own[start : start + CUBES_PER_BATCH]
             cubes = np.stack([_cube(model, np.divide(candidate.point_mm, scale), settings) for candidate in batch])
-            for candidate, answer in zip(batch, _answers(cubes, scale, predict), strict=True):
+            for candidate, answer in zip(batch, answers(cubes, scale, predict), strict=True):
                 checked.append(replace(candidate, probability=float(np.sqrt((candidate.probability or 0) * answer))))
     kept = [candidate for candidate in checked if (candidate.probability or 0) >= settings.threshold]
     return sorted(kept, key=lambda candidate: -(candidate.probability or 0))
@@ -51,7 +51,7 @@ def _cube(model: Scan, point_mm: np.ndarray, settings: CheckSettings) -> np.ndar
     return cut_cube(slabs, centre - corner_of(box), settings.offsets_mm / spacing_mm)
 
 
-def _answers(cubes: np.ndarray, scale: float, predict: Predict) -> np.ndarray:
+def answers(cubes: np.ndarray, scale: float, predict: Predict) -> np.ndarray:
     """The mean over each cube and its mirror image, left for right."""
     both = np.concatenate([cubes, cubes[..., ::-1]])
     return predict(with_scale(both, np.full(len(both), scale))).reshape(2, -1).mean(axis=0)

@@ -41,10 +41,11 @@ class PatchSampler:
         self.scans: list[int] = []
         self.models: list[int] = []  # of whole scans
         self.crops: list[int] = []
-        heights_mm = []
+        heights_mm, rejected = [], []
         for number in range(count):
             each = volume(number)
             self.nodules += [(number, centres.copy()) for centres in each.nodules]
+            rejected += [(number, voxel.copy()) for voxel in each.rejected]
             if len(each.places) and each.lungs is None:
                 self.crops.append(number)
                 heights_mm.append(min(len(each.slabs) * each.spacing_mm[0], 20) / each.scale)
@@ -56,13 +57,15 @@ class PatchSampler:
                 'labelled, prepare the data set saying so, or give its items "all_nodules_labelled": true.'
             )
         self.crop_odds = np.cumsum(np.square(heights_mm))  # tall crops have real neighbours
-        self.mistakes: list[tuple[list[tuple[int, np.ndarray]], np.ndarray]] = []
+        # What a reviewer rejected stays a mistake, whatever the network now makes of it.
+        self._rejected = [(rejected, np.arange(1.0, len(rejected) + 1))] if rejected else []
+        self.mistakes: list[tuple[list[tuple[int, np.ndarray]], np.ndarray]] = [*self._rejected]
 
     def mine(
         self, predict: Predict, rng: np.random.Generator, area_mm2: float, depth_mm: float = MINED_DEPTH_MM
     ) -> None:
         """Search about `area_mm2` of slices, and keep where the network sees a nodule in known background."""
-        self.mistakes = []
+        self.mistakes = [*self._rejected]
         groups = [group for group in (self.scans, self.models, self.crops) if len(group)]
         for group in groups:
             places, scores, searched_mm2 = [], [], 0.0

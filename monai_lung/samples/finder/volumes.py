@@ -35,6 +35,7 @@ class FinderVolume:
     places: np.ndarray  # voxels of aerated lung that are known to be background
     lungs: np.ndarray | None  # what a search covers of a whole scan
     scale: float
+    rejected: np.ndarray  # a voxel in each finding that a reviewer rejected
 
 
 def volumes_of(
@@ -45,10 +46,12 @@ def volumes_of(
     all_labelled: bool,
     settings: FindSettings,
     copies: int = 0,
+    rejected: np.ndarray | None = None,
 ) -> Iterator[FinderVolume]:
     """An image at each scale. The models of a whole scan come in `copies`, each with other made-up masses.
 
-    `marked` is every voxel that anyone outlined. The rest is background only if `all_labelled`.
+    `marked` is every voxel that anyone outlined. The rest is background only if `all_labelled`, or where `rejected`
+    numbers a false finding.
     """
     labels = np.zeros(scan.hu.shape, np.uint16)
     for value, (box, mask) in enumerate(nodules, 1):
@@ -60,6 +63,7 @@ def volumes_of(
         box = search_box(model.grid, region)
         part = enlarged(model.grid.crop(box), scale)
         own, known = (resample(each, scan.grid, part, nearest=True) for each in (labels, marked))
+        false = None if rejected is None else resample(rejected, scan.grid, part, nearest=True)
         least_mm = 0 if scale == min(settings.scales) else scale * SIZES_IN_MODEL_MM[0]
         most_mm = np.inf if scale == max(settings.scales) else scale * SIZES_IN_MODEL_MM[1]
         sought = [
@@ -75,7 +79,9 @@ def volumes_of(
                 hu, taken = hu.copy(), taken.copy()
                 vary_mediastinum(hu, model_lungs[box], taken, scale * spacing_mm, rng)
                 made_up = list(_add_masses(hu, model_lungs[box], taken, spacing_mm, scale, rng))
-            yield prepare_volume(hu, spacing_mm, [*sought, *made_up], taken, all_labelled, region, settings, scale)
+            yield prepare_volume(
+                hu, spacing_mm, [*sought, *made_up], taken, all_labelled, region, settings, scale, false
+            )
 
 
 def _add_masses(
@@ -107,6 +113,7 @@ def prepare_volume(
     lungs: np.ndarray | None,
     settings: FindSettings,
     scale: float = 1.0,
+    rejected: np.ndarray | None = None,
 ) -> FinderVolume:
     slabs = to_slabs(hu, spacing_mm[0], settings.slab_mm, settings.window_hu)
     weights = np.zeros((2, *hu.shape), np.uint8)
@@ -118,12 +125,24 @@ def prepare_volume(
         weights[0][box] = np.maximum(weights[0][box], mask * 255 * worth[:, None, None])
         main = np.flatnonzero(areas_mm2 >= 0.5 * areas_mm2.max())
         centres.append(np.array([(index, *ndimage.center_of_mass(mask[index])) for index in main]) + corner_of(box))
-    if all_labelled:
+    if all_labelled or rejected is not None:
         blur = 2 * max(round(settings.slab_mm / spacing_mm[0]), 1) + 1
-        weights[1] = ~ndimage.maximum_filter(marked, (blur, 5, 5)) * np.uint8(255)
+        clear = ~ndimage.maximum_filter(marked, (blur, 5, 5))
+        weights[1] = (clear if all_labelled or rejected is None else clear & (rejected > 0)) * np.uint8(255)
+    false = np.empty((0, 3), int) if rejected is None else _middles(rejected * (weights[1] > 0))
 
     rng = np.random.default_rng(0)
     places = rng.integers(hu.shape, size=(int(hu.size * spacing_mm.prod() * PLACES_PER_MM3) + 10, 3))
     at = tuple(places.T)
-    usable = (weights[1][at] > 0) & (slabs[at] < AERATED_BELOW) & (True if lungs is None else lungs[at] > 0)
-    return FinderVolume(slabs, spacing_mm, weights, centres, places[usable].astype(np.int16), lungs, scale)
+    usable = (
+        all_labelled & (weights[1][at] > 0) & (slabs[at] < AERATED_BELOW) & (True if lungs is None else lungs[at] > 0)
+    )
+    return FinderVolume(slabs, spacing_mm, weights, centres, places[usable].astype(np.int16), lungs, scale, false)
+
+
+def _middles(labels: np.ndarray) -> np.ndarray:
+    """Each value's voxel that is nearest to its centre."""
+    parts = map(np.column_stack, ndimage.value_indices(labels, ignore_value=0).values())
+    return np.array([each[((each - each.mean(axis=0)) ** 2).sum(axis=1).argmin()] for each in parts], int).reshape(
+        -1, 3
+    )

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from monai_lung import __version__
 from monai_lung.bundle_folder import BundleFolder, write_json
 from monai_lung.data.datalist import Item
+from monai_lung.data.references import is_model_labelled
 from monai_lung.errors import InputError
 from monai_lung.files import written_whole
 from monai_lung.model_kinds import KINDS
@@ -66,6 +67,8 @@ def evaluate(
             refuse_seen_patients(bundles, items)
         if FINDING in tasks:
             rules.require_targets(items)
+        elif not repeatability and all(is_model_labelled(item) or item.get("nodules") == [] for item in items):
+            raise InputError("No outline here was drawn by a person, and no Dice is scored against a network's.")
 
     say(f"Checking {dataset}")
     items = ScoredItems(Path(dataset), split, check)[split]
@@ -92,6 +95,7 @@ def evaluate(
         "development": development,
         "patients": len({item["patient"] for item in items}),
         "images": dict(images),
+        "images_model_labelled": sum(map(is_model_labelled, items)),
         "images_not_searched": scorer.not_searched,
         "threshold": pipeline.threshold if FINDING in tasks else None,
         "min_diameter_mm": pipeline.min_diameter_mm if FINDING in tasks else None,

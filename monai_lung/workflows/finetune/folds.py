@@ -1,12 +1,26 @@
 """Dealing patients to the folds of a cross-validation."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
 
+FEWEST_PATIENTS = 5
 CHOOSING_SHARE = 0.25
 
 Splits = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    folds: int
+    steps: int
+    learning_rate: float
+    seed: int
+
+
+class NothingToTune(Exception):
+    """The data set has too little for one of the networks."""
 
 
 def deal_patients(unseen: Collection[str], seen: Collection[str], folds: int, seed: int) -> tuple[list[Splits], Splits]:
