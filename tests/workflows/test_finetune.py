@@ -98,7 +98,7 @@ def test_untuned_weights_win_when_tuning_harms(start, tmp_path):
         for item in datalist["training"]:
             item["patient"] += " again"
     summary = finetune(
-        tmp_path / "data", tmp_path / "out", bundle=start, folds=2, steps=1, learning_rate=5, mlflow=False
+        tmp_path / "data", tmp_path / "out", bundle=start, folds=2, steps=1, learning_rate=0.5, mlflow=False
     )
     assert (summary["best_step_of_folds"], summary["best_step_of_final"]) == ([0, 0], 0)
     assert BundleFolder(tmp_path / "out" / "bundle").weights.read_bytes() == BundleFolder(start).weights.read_bytes()
