@@ -61,7 +61,8 @@ def outdated(root: Path = ROOT) -> list[str]:
         pipeline = load_pipeline(search=summary["threshold"] is not None)
         measured = {role: model["identity"] for role, model in summary["models"].items()}
         is_shipped = measured == {role: folders[role].identity() for role in pipeline.models}
-        if not is_shipped or (summary["threshold"] is not None and summary["threshold"] != pipeline.threshold):
+        options = summary["threshold"], summary.get("min_diameter_mm", pipeline.min_diameter_mm)
+        if not is_shipped or (options[0] is not None and options != (pipeline.threshold, pipeline.min_diameter_mm)):
             names.append(name)
     return names
 

@@ -80,6 +80,8 @@ def rows_of(path):
 
 
 def load_stand_in(bundle, kind, device):
+    if "check" in kind:
+        return Model(lambda cubes: np.ones(len(cubes), np.float32), {"threshold": 0.2}, "agreeing", "1", "c" * 64, [])
     return finder() if "finder" in kind else outliner()
 
 

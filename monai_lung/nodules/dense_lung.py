@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from monai_lung.ct.boxes import box_around
 from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU
 from monai_lung.ct.lungs.solid import solid_cores
 from monai_lung.ct.lungs.thinned import SIDES
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.result import Result
 
+NEAR_OUTLINE_MM = 8.0  # a coarse candidate can lie beside its outline, or in its cavity
 LARGEST_CORE_ML = 3.0  # that of a ball 36 mm wide; the vessels at the hilum give up to half of it
 LARGEST_DENSE_SHARE = 0.3  # a clear lung has under 0.2
 # The lung mask leaves out a collapsed lobe or a huge mass. Of two whole lungs, the smaller has over 0.6 of the larger.
@@ -17,7 +19,8 @@ LEAST_SHARE_OF_OTHER_LUNG = 0.5
 def note_dense_lung(result: Result, finder: Model) -> None:
     scan = result.scan
     for candidate in result.candidates:
-        if candidate.scale > 1 and not result.labels[tuple(scan.voxel_at(candidate.point_mm))]:
+        voxel, reach = scan.voxel_at(candidate.point_mm), NEAR_OUTLINE_MM / scan.grid.spacing_mm
+        if candidate.scale > 1 and not result.labels[box_around(voxel - reach, voxel + reach, scan.hu.shape)].any():
             place = ", ".join(f"{value:.0f}" for value in candidate.point_mm)
             result.notes.append(f"There may be a mass at ({place}) that could not be outlined. Look at it.")
     if not (lungs := result.lungs):

@@ -12,7 +12,6 @@ from monai.transforms import Compose
 from monai_lung.data.datalist import Datalist
 from monai_lung.datasets import FinderPatches, NoduleViews
 from monai_lung.datasets.cache import MAPPED_FILES, _read, close_caches
-from monai_lung.datasets.finder import _volume
 from monai_lung.engines.training_run import shared_cache
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
@@ -53,7 +52,7 @@ def items(dataset):
 def test_samples_from_disk_are_those_from_memory(items, tmp_path):
     assert_same(drawn(views(items, tmp_path / "a")), drawn(CacheDataset(items, to_views(), progress=False)))
     in_memory = patches(items, tmp_path / "unused")
-    volumes = [_volume(LOAD(item), FindSettings()) for item in items]
+    volumes = [volume for index in range(len(items)) for volume in in_memory._prepare(index)]
     in_memory.sampler = PatchSampler(volumes.__getitem__, len(volumes), FindSettings(), 16)
     assert_same(drawn(patches(items, tmp_path / "b")), drawn(in_memory))
 

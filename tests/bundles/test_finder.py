@@ -9,7 +9,7 @@ import pytest
 from monai.bundle import ConfigWorkflow
 
 import monai_lung
-from monai_lung.bundle_folder import BundleFolder, read_json
+from monai_lung.bundle_folder import read_json
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.data.phantom import make_phantom
@@ -31,6 +31,7 @@ TINY = {
     "network_def#features": [4, 8],
     "network_def#groups": 2,
     "mined_area_m2": 0.01,
+    "settings#threshold": 0.6,
     "mlflow": False,
 }
 
@@ -92,7 +93,7 @@ def test_inference_finds_what_the_command_line_finds_and_outlasts_a_scan_without
 
 
 def test_the_threshold_is_chosen_on_no_less_than_a_scans_worth(finder, crops, scans, tmp_path):
-    assert load_model(finder, FINDER).settings == BundleFolder(shipped_bundle(FINDER)).config("train")["settings"]
+    assert load_model(finder, FINDER).settings["threshold"] == TINY["settings#threshold"]
     bundle, data = shutil.copytree(finder, tmp_path / "bundle"), shutil.copytree(scans, tmp_path / "data")
     with edited_json(data / "datalist.json") as datalist:
         datalist["validation"] = datalist.pop("test")

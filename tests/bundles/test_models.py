@@ -14,7 +14,7 @@ from monai_lung.model_kinds import KINDS, ModelKind
 from monai_lung.workflows.models import FINDER, OUTLINER, load_model, shipped_bundle
 from tests.bundle_runs import edited_json
 
-IMAGES = np.random.default_rng(0).random((5, 4, 24, 40), np.float32)
+IMAGES = np.random.default_rng(0).random((5, 5, 24, 40), np.float32)
 
 
 def assert_predicts_as_torch(bundle):
@@ -86,7 +86,7 @@ def test_figures_and_the_interval_last_only_as_long_as_the_rules_and_settings(tr
 
 
 TOUCH = "$open('ran', 'w')"
-CONVOLUTION = {"_target_": "torch.nn.Conv2d", "in_channels": 4, "out_channels": 1, "kernel_size": 1}
+CONVOLUTION = {"_target_": "torch.nn.Conv2d", "in_channels": 5, "out_channels": 1, "kernel_size": 1}
 WRAPPED = {"_target_": "monai_lung.networks.AnySize"}
 
 
@@ -123,7 +123,7 @@ def test_a_bundle_builds_a_network_and_runs_nothing_else(network_def, device, tm
 
 @dataclass
 class CubeSettings:
-    cube_px: int
+    side_px: int
 
 
 class CubeClassifier(torch.nn.Conv3d):
@@ -133,11 +133,11 @@ class CubeClassifier(torch.nn.Conv3d):
 
 @pytest.mark.parametrize("device", [None, "cpu"])
 def test_another_kind_is_one_more_row_and_may_be_a_users_own_3d_classifier(device, tmp_path, monkeypatch):
-    shape = lambda settings: (1, *[settings.cube_px] * 3)  # noqa: E731
+    shape = lambda settings: (1, *[settings.side_px] * 3)  # noqa: E731
     monkeypatch.setitem(KINDS, "cubes", ModelKind("cubes", "check", "--check", "", "", CubeSettings, 7, shape, False))
     bundle, arguments = BundleFolder(tmp_path / "bundle"), {"in_channels": 1, "out_channels": 1, "kernel_size": 3}
     network_def = {"_target_": f"{__name__}.CubeClassifier", **arguments}
-    config = {"imports": ["$import is_never_imported"], "network_def": network_def, "settings": {"cube_px": 6}}
+    config = {"imports": ["$import is_never_imported"], "network_def": network_def, "settings": {"side_px": 6}}
     write_json(bundle.configs / "inference.json", config)
     write_json(bundle.configs / "metadata.json", {"name": "cubes"})
     bundle.write_record({})

@@ -64,7 +64,7 @@ def train_with(kind, crops, output, change):
         (FINDER, {"network_def": UNET | {"in_channels": 5, "out_channels": 2}}),
         (FINDER, {"steps": [FLIP, NOISE]}),
         (OUTLINER, {"loss#_target_": "DiceFocalLoss", "loss#sigmoid": "true"}),
-        (OUTLINER, {"network_def": UNET | {"in_channels": 4, "out_channels": 1}, "settings#view_px": 18}),
+        (OUTLINER, {"network_def": UNET | {"in_channels": 5, "out_channels": 1}, "settings#view_px": 18}),
         (OUTLINER, {"steps": [FLIP, NOISE]}),
     ],
 )
@@ -109,7 +109,7 @@ class Unexportable(torch.nn.Conv2d):
 
 
 def test_a_network_that_cannot_be_exported_is_refused_before_training(crops, tmp_path):
-    network = {"_target_": f"{__name__}.Unexportable", "in_channels": 4, "out_channels": 1, "kernel_size": 1}
+    network = {"_target_": f"{__name__}.Unexportable", "in_channels": 5, "out_channels": 1, "kernel_size": 1}
     with pytest.raises(InputError, match="cannot be exported"):
         train_with(OUTLINER, crops, tmp_path / "out", {"network_def": network})
     assert not (tmp_path / "out").exists()

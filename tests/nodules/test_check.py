@@ -6,6 +6,7 @@ import pytest
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.check import CheckSettings, check_candidates
+from monai_lung.nodules.check.cubes import cut_cube
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.nodule import Candidate
 from monai_lung.nodules.pipeline import Pipeline
@@ -22,8 +23,8 @@ def ends_above_and_below(cubes):
 def test_a_cube_is_centred_on_its_candidate_and_shows_millimetres_of_its_scale(seed):
     rng, seen, settings = np.random.default_rng(seed), [], CheckSettings()
     spacing_mm, scale = np.array([rng.uniform(1, 2.5), *rng.uniform(0.6, 1.1, 2)]), (1, 2.5)[seed % 2]
-    grid = Grid.axial(tuple((70 / spacing_mm).astype(int)), spacing_mm, rng.uniform(-200, 200, 3))
-    centre = rng.uniform(30, 40, 3) / spacing_mm
+    grid = Grid.axial(tuple((110 / spacing_mm).astype(int)), spacing_mm, rng.uniform(-200, 200, 3))
+    centre = rng.uniform(50, 60, 3) / spacing_mm
     scan = Scan.from_stored(-1000 + 1400 * ball(centre, 8 * scale, grid), grid)
     candidate = Candidate(tuple(grid.to_mm(centre)), 0.9, scale)
     check_candidates(scan, [candidate], lambda cubes: seen.extend(cubes) or np.ones(len(cubes)), settings)
@@ -46,3 +47,9 @@ def test_the_check_rescues_a_faint_nodule_and_drops_a_bright_vessel():
     assert candidate.probability == pytest.approx(np.sqrt(650 / 1400), abs=0.01)
     assert result.models["finder"]["figures"] == []  # they say nothing of the pair
     assert checked.threshold == 0.6 and not checked.at_threshold(0.75)(scan).candidates
+
+
+def test_a_cube_does_not_show_how_near_a_crops_sides_are():
+    offsets = CheckSettings().offsets_mm
+    cube = cut_cube(np.full((30, 12, 12), 51, np.uint8), np.array([25, 3, 6]), offsets)
+    assert np.array_equal(cube > 0, offsets[..., 0] <= 4.5) and cube[cube > 0] == pytest.approx(0.2)

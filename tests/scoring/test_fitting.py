@@ -7,12 +7,10 @@ from monai_lung.scoring.fitting import EMPTY, REAL, Attempt, fit_scorer
 PLAIN = Features(*[0.0] * len(Features._fields))
 
 
-def attempts(kind, count, thickness):
-    """In this made-up world Dice rises with tallness, and thick slices hold no nodule."""
+def attempts(kind, count, buried):
+    """In this made-up world Dice rises with tallness, and nothing buried is a nodule."""
     tallness = np.random.default_rng(0).uniform(-1, 1, count)
-    return [
-        Attempt(kind, [PLAIN._replace(tallness=each, thickness=thickness)], [0.6 + 0.3 * each]) for each in tallness
-    ]
+    return [Attempt(kind, [PLAIN._replace(tallness=each, buried=buried)], [0.6 + 0.3 * each]) for each in tallness]
 
 
 def test_the_scorer_learns_dice_and_presence_and_marks_the_worst():
@@ -21,7 +19,7 @@ def test_the_scorer_learns_dice_and_presence_and_marks_the_worst():
     presence, dice = np.transpose([scorer(each.features[0]) for each in real])
     truth = np.array([each.dice[0] for each in real])
     assert np.abs(dice - truth).max() < 0.05
-    assert presence.min() > 0.9 > 0.1 > scorer(PLAIN._replace(thickness=1))[0]
+    assert presence.min() > 0.9 > 0.1 > scorer(PLAIN._replace(buried=1))[0]
     unsure = presence * dice < scorer.unsure_below
     assert 0.04 < unsure.mean() < 0.1 and truth[unsure].max() < 0.4
 

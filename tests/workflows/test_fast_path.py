@@ -11,13 +11,15 @@ import torch
 import monai_lung
 from monai_lung.bundle_folder import BundleFolder, export_stamp
 from monai_lung.cli import main
+from monai_lung.ct.reading import read_scan
+from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
 from monai_lung.inferers.adapters import predict_with
 from monai_lung.scoring.overlap import dice
 from monai_lung.torch_devices import torch_device
 from monai_lung.workflows.devices import in_mixed_precision
-from monai_lung.workflows.models import FINDER, OUTLINER, load_model, shipped_bundle
+from monai_lung.workflows.models import CHECK, FINDER, OUTLINER, load_model, shipped_bundle
 from tests.bundle_runs import run
 from tests.threshold_models import BALL_MM, crop_scan, outliner, rows_of, save, write_points
 
@@ -128,7 +130,10 @@ def mean_dice(labels, others):
 
 @pytest.mark.real_data
 def test_the_command_finds_and_outlines_what_torch_and_the_bundles_do(real_data, tmp_path, monkeypatch):
-    ct = real_data / "scans/LIDC-IDRI-0001"
+    whole, ct = read_scan(real_data / "scans/LIDC-IDRI-0008"), tmp_path / "ct.nii"
+    middle = whole.voxel_at((89, 11, -126))[0]  # a slab with a nodule and a mass, since torch is slow
+    box = np.s_[middle - 14 : middle + 10, :, :]
+    write_volume(ct, whole.hu[box], whole.grid.crop(box))
     with monkeypatch.context() as patch:
         patch.setenv("OMP_NUM_THREADS", "2")
         assert main(["segment", str(ct), "--output", str(tmp_path / "command")]) == 0
@@ -141,7 +146,7 @@ def test_the_command_finds_and_outlines_what_torch_and_the_bundles_do(real_data,
     assert [float(row["probability"]) for row in rows] == pytest.approx(probabilities, abs=1e-3)
     assert mean_dice(labels, reference.scan.to_stored(reference.labels)) >= 1 - MOST_DICE_LOST
 
-    run(shipped_bundle(FINDER), ["inference"], dataset_dir=ct, output_dir=tmp_path / "finder")
+    run(shipped_bundle(CHECK), ["inference"], dataset_dir=ct, output_dir=tmp_path / "finder")
     candidates = rows_of(tmp_path / "finder" / scan_id / "candidates.csv")
     table = np.array([[row[key] for key in ("coordX", "coordY", "coordZ", "probability")] for row in candidates], float)
     found = [(*each.point_mm, each.probability) for each in reference.candidates if each.probability in probabilities]

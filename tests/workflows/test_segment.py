@@ -10,6 +10,7 @@ from monai_lung.ct.lungs import NoLungsError
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
+from monai_lung.nodules.outline.scorer import Scorer
 from monai_lung.workflows.lungs import mask_lungs
 from monai_lung.workflows.segment import segment_scans
 from tests.dicom_series import make_slices, save_slices, stored_as, write_series, zipped
@@ -22,7 +23,6 @@ from tests.threshold_models import (
     chest_scan,
     crop_labels,
     crop_scan,
-    dense,
     finder,
     outliner,
     rows_of,
@@ -103,11 +103,12 @@ def test_volumes_return_on_the_inputs_own_grid(tmp_path):
     assert np.array_equal(probability.get_fdata() > 0.5, mask.get_fdata() > 0)
 
 
-@pytest.mark.parametrize(("height", "unsure"), [(0.7, True), (1.0, False)])
-def test_a_weak_outline_is_called_unsure_in_every_output(tmp_path, height, unsure):
+@pytest.mark.parametrize(("least", "unsure"), [(0.999, True), (0.3, False)])
+def test_a_weak_outline_is_called_unsure_in_every_output(tmp_path, least, unsure):
     scan, output = crop_scan(), tmp_path / "out"
     write_series(tmp_path / "ct", scan.hu, scan.grid)
-    model = outliner(lambda images: height * dense(images))
+    model = outliner()
+    model.settings["scorer"] = vars(Scorer.of(None)) | {"unsure_below": least}
     [outcome] = segment_scans([tmp_path / "ct"], output, [BALL_MM], bundle=model)
     assert [(row["status"], row["unsure"]) for row in rows_of(output / "nodules.csv")] == [("ok", str(unsure))]
     assert ("unsure" in rows_of(output / "scans.csv")[0]["message"]) == unsure

@@ -38,10 +38,13 @@ class CheckSettings:
 
 
 def cut_cube(slabs: np.ndarray, centre: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Values from 0 to 1, and 0 beyond the image. The `offsets` are in voxels, with their three axes last."""
+    """Values from 0 to 1, and 0 beyond the first and last slice. `offsets` are in voxels, with their three axes last.
+
+    Within a slice the image is mirrored at its edge, or a crop's edges would show that its nodule is in the middle.
+    """
     places = np.moveaxis(centre + offsets, -1, 0)
-    beyond = (np.abs(places.T - (np.array(slabs.shape) - 1) / 2) > np.array(slabs.shape) / 2).any(axis=-1).T
-    return ndimage.map_coordinates(slabs, places, np.float32, order=1, mode="nearest") * ~beyond / np.float32(255)
+    within = np.abs(places[0] - (len(slabs) - 1) / 2) <= len(slabs) / 2
+    return ndimage.map_coordinates(slabs, places, np.float32, order=1, mode="reflect") * within / np.float32(255)
 
 
 def with_scale(cubes: np.ndarray, scales: np.ndarray) -> np.ndarray:

@@ -19,7 +19,6 @@ class Features(NamedTuple):
     size: float
     small: float
     confidence: float
-    peak: float
     doubt: float
     at_point: float
     off_centre: float
@@ -56,7 +55,6 @@ def features_of(
         size=np.log(diameter_mm / 8) / 2,
         small=np.clip(np.log(4 / diameter_mm), 0, 1),
         confidence=4 * (probability[mask].mean() - 0.75),
-        peak=2 * (probability[mask].max() - 0.9),
         doubt=min(2 * np.sum(probability * (1 - probability)) / len(voxels), 2),
         at_point=probability[tuple(within)],
         off_centre=min(np.linalg.norm((point - centre) * spacing_mm) / diameter_mm, 1),

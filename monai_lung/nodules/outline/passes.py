@@ -157,9 +157,9 @@ def _volume_keeping(probability: np.ndarray, mask: np.ndarray, threshold: float)
 
     A fixed one takes or leaves a half-filled slice whole, so volumes would jump with where thick slices fall.
     """
-    values = np.sort(probability[ndimage.maximum_filter(mask, (3, 5, 5))])[::-1]
-    count = round(float(np.clip(0.5 + (values - threshold) / PARTLY_FILLED_RANGE, 0, 1).sum()))
-    return float(np.nextafter(values[max(count, 1) - 1], np.float32(0)))
+    values, counts = np.unique(probability[ndimage.maximum_filter(mask, (3, 5, 5))], return_counts=True)
+    wanted = counts @ np.clip(0.5 + (values - threshold) / PARTLY_FILLED_RANGE, 0, 1)
+    return float(values[np.abs(counts.sum() - counts.cumsum() - wanted).argmin()])
 
 
 def _near(voxels: np.ndarray, point: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:

@@ -6,13 +6,14 @@ from scipy import ndimage
 from monai_lung.nodules.check.cubes import CheckSettings, cut_cube, with_scale
 from monai_lung.nodules.outline.views import random_turns
 from monai_lung.samples.check.bulges import bulges_in
-from monai_lung.samples.finder.sampler import PatchSampler
+from monai_lung.samples.finder.sampler import PatchSampler, Place
 from monai_lung.samples.scanners import Look
 
 NODULE_SHARE = 0.4
 THICKER_SHARE = 0.2
-# Labelled crops have their nodule in the middle and their mistakes near the edge, which must not tell them apart.
-CUT_SHARE_OF_NODULES, CUT_SHARE_OF_MISTAKES = 0.45, 0.15
+# Missing slices must not tell the two apart. A short crop ends about its nodule, and mistakes lie near any crop's ends.
+KEPT_SHARE_OF_SHORT_CROPS = 0.4
+CUT_SHARE_OF_NODULES, CUT_SHARE_OF_MISTAKES = 0.25, 0.1
 
 
 def add_bulges(sampler: PatchSampler, rng: np.random.Generator) -> None:
@@ -29,7 +30,7 @@ def draw_cubes(
     are_nodules = rng.random(count) < NODULE_SHARE
     cubes, scales = [], []
     for is_nodule in are_nodules:
-        volume, voxel = sampler.any_nodule(rng) if is_nodule else sampler.any_mistake(rng)
+        volume, voxel = _any_nodule(sampler, settings, rng) if is_nodule else sampler.any_mistake(rng)
         offsets_mm = _turned(settings.offsets_mm, rng) if volume.scale == 1 else _reshaped(settings.offsets_mm, rng)
         centre = voxel + rng.normal(0, 0.7 if volume.scale == 1 else 1.2, 3) / volume.spacing_mm
         centre = np.clip(centre, 0, np.array(volume.slabs.shape) - 1)
@@ -37,13 +38,20 @@ def draw_cubes(
         if volume.scale == 1 and rng.random() < THICKER_SHARE:
             cube = ndimage.gaussian_filter1d(cube, rng.uniform(0.6, 1.5), axis=0) * (cube > 0)
         if rng.random() < (CUT_SHARE_OF_NODULES if is_nodule else CUT_SHARE_OF_MISTAKES):
-            for axis, flip in rng.integers((3, 2), size=(rng.integers(1, 4), 2)).tolist():
-                cube.swapaxes(0, axis)[:: 1 - 2 * flip][: rng.integers(1, settings.cube_px // 2 - 1)] = 0
+            cube[:: rng.choice((-1, 1))][: rng.integers(1, settings.cube_px // 2 - 3)] = 0
         cubes.append(cube)
         scales.append(volume.scale)
     stacked = np.stack(cubes)
     seen = Look.random(rng, count)(stacked, rng) * (stacked > 0)
     return with_scale(seen, np.array(scales)), are_nodules[:, None].astype(np.float32)
+
+
+def _any_nodule(sampler: PatchSampler, settings: CheckSettings, rng: np.random.Generator) -> Place:
+    while True:
+        volume, voxel = sampler.any_nodule(rng)
+        is_tall = len(volume.slabs) * volume.spacing_mm[0] * volume.scale > 2 * settings.reach_mm
+        if is_tall or rng.random() < KEPT_SHARE_OF_SHORT_CROPS:
+            return volume, voxel
 
 
 def _turned(offsets_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -42,7 +42,7 @@ def test_reference_masks_and_points_fit_their_scan(real_data, sources, patient):
     if patient != "LUNG1-001":
         with (references / "nodules.csv").open() as file:
             labels = [int(row["label"]) for row in csv.DictReader(file) if row["patient"] == patient]
-        points = points_for(references / "nodules.csv", [scan.info.id])[scan.info.id]
+        points = points_for(references / "nodules.csv", [scan.info.id], lambda note: None)[scan.info.id]
         assert [mask[tuple(scan.voxel_at(point))] for point in points] == labels
 
 
