@@ -37,6 +37,13 @@ class Pipeline:
         return self.models[self._deciding].settings["threshold"]
 
     @property
+    def models_as_run(self) -> dict[str, Model]:
+        """Before a check the finder has another threshold, at which its own figures do not hold."""
+        if "check" not in self.models:
+            return dict(self.models)
+        return {**self.models, "finder": proposing(self.models["finder"], self.models["check"].settings)}
+
+    @property
     def _deciding(self) -> str:
         return "check" if "check" in self.models else "finder"
 
@@ -55,11 +62,9 @@ class Pipeline:
 
     def __call__(self, scan: Scan, points_mm: Sequence[Point] | None = None, lungs: GivenLungs | None = None) -> Result:
         """The nodules at the points or, with none given, those that a search finds."""
-        result, models = Result.empty(scan), dict(self.models)
+        result, models = Result.empty(scan), self.models_as_run
         if lungs:
             result.given_lungs, result.lungs = lungs.searched, lungs.sides
-        if "check" in models:
-            models["finder"] = proposing(models["finder"], models["check"].settings)
         result.candidates = [Candidate(point_mm) for point_mm in points_mm or ()]
         for role, stage in SEARCH if points_mm is None else FROM_POINTS:
             if model := models.get(role):

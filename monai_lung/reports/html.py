@@ -60,7 +60,12 @@ def _models_of(result: Result) -> list[dict[str, Any]]:
     uses = [result.models, *(nodule.drawn_by for nodule in result.nodules)]
     pairs = [pair for models in uses for pair in models.items()]
     return [
-        {**model, "role": role, "labels": [each.label for each in result.nodules if each.drawn_by.get(role) == model]}
+        {
+            **model,
+            "role": role,
+            "labels": [each.label for each in result.nodules if each.drawn_by.get(role) == model],
+            "only_proposes": any("check" in models and models.get("finder") == model for models in uses),
+        }
         for place, (role, model) in enumerate(pairs)
         if pairs.index((role, model)) == place
     ]

@@ -20,6 +20,8 @@ from monai_lung.results.regions import Region
 
 SAME_AS = "same nodule as label "
 PROBABILITY_STEPS = 64
+MASS_OVER_MM = 30
+MASS_TO_SPECK = 10  # by volume
 # A point to outline, with the label that it already has, if any.
 Task = tuple[Point, int | None]
 
@@ -39,7 +41,7 @@ def add_search(findings: Findings, result: Result, run: Run) -> None:
     new = {
         each.label: _clear_of(each, outlines, result)
         for each in _findings_in(with_origin(result, FOUND), run)
-        if each.region and not any(map(each.region.is_same_place, settled)) and each.region.without(outlines).any()
+        if each.region and not _is_settled(each, settled) and each.region.without(outlines).any()
     }
     labels = _pairs(new.values(), old.values(), lambda new, old: False)
     for label in old.keys() - set(labels.values()):
@@ -49,6 +51,13 @@ def add_search(findings: Findings, result: Result, run: Run) -> None:
     findings.search, findings.search_is_current = run, True
     findings.notes["search"] = list(result.notes)
     findings.faint = [Candidate(each.point_mm, each.probability) for each in result.faint_candidates]
+
+
+def _is_settled(found: Finding, settled: Sequence[Region]) -> bool:
+    """What a user decided about a speck says nothing of a mass that is later found around it."""
+    assert found.region
+    least_size = found.region.size / MASS_TO_SPECK if (found.nodule.long_axis_mm or 0) > MASS_OVER_MM else 0
+    return any(found.region.is_same_place(each) and each.size >= least_size for each in settled)
 
 
 def points_to_outline(findings: Findings, points_mm: Sequence[Point], run: Run) -> list[Task]:

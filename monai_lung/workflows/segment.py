@@ -114,7 +114,7 @@ def segment_scans(
     pipeline = load_pipeline(
         bundle, detector, threshold, device, search=points is None, check=check, min_diameter_mm=min_diameter_mm
     )
-    run = run_of(pipeline.models, probability_map)
+    run = run_of(pipeline.models_as_run, probability_map)
     if points is None:
         run["min_diameter_mm"] = pipeline.min_diameter_mm
     return run_batch(_SegmentJob(pipeline, run, points_by_scan, masks), sources, Path(output), share, progress, notify)

@@ -45,6 +45,8 @@ class Cubes:
         drawing = replace(outliner(weights_sha256=f"reach {self.reach}"), settings={"volume_interval": [0.5, 2]})
         return {"outliner": drawing} | ({"finder": outliner(weights_sha256=f"sees {self.sees}")} if self.search else {})
 
+    models_as_run = models
+
     def __call__(self, scan, points_mm=None, lungs=None):
         result = Result.empty(scan)
         result.models = {role: model.description for role, model in self.models.items()}
