@@ -25,6 +25,7 @@ class Entry:
     nodules: list[dict[str, Any]]
     progress: Progress | None = None
     has_report: bool = False
+    search_warned: bool = False  # as of a mass that may be hidden, which no row shows
     name: str = ""
 
     @property
@@ -47,7 +48,7 @@ class Entry:
     def urgency(self) -> tuple[bool, ...]:
         waiting = [row for row in self.nodules if row["decision"] == UNDECIDED and row["volume_mm3"]]
         doubtful = any(row.get(column) for row in waiting for column in CAUTIONS)
-        return self.failed, not self.is_done, doubtful, bool(waiting)
+        return self.failed, not self.is_done, self.search_warned, doubtful, bool(waiting)
 
 
 def cohort_of(entries: list[Entry]) -> list[Entry]:

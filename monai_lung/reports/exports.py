@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PICTURES_PER_ROW, MOST_PICTURES, PICTURE_INCHES = 4, 24, 2.6
+NOTE_CHARACTERS = 42  # in the width of one picture
 
 
 class ExportableResult(Result):
@@ -51,6 +53,9 @@ class ExportableResult(Result):
         figure = Figure((PICTURE_INCHES * columns, PICTURE_INCHES * rows + 0.6), layout="constrained")
         more = f"; the first {len(shown)} are shown" if len(shown) < len(self.nodules) else ""
         figure.suptitle(f"{count or 'No'} nodule{'' if count == 1 else 's'}{more}")
+        if self.notes:
+            lines = textwrap.wrap(" ".join(self.notes), NOTE_CHARACTERS * columns)
+            figure.supxlabel("\n".join(lines), fontsize=8, color="firebrick", parse_math=False)
         for place, nodule in enumerate(shown, 1):
             self._draw(figure.add_subplot(rows, columns, place), nodule)
         if not shown:

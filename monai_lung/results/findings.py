@@ -128,6 +128,13 @@ class Findings:
         return {each.label: each.outline for each in self if each.outline}
 
     @property
+    def all_notes(self) -> list[str]:
+        """A search stays bounded by its lung mask, even if points were added later without one."""
+        own_lungs = self.lungs_sha256 or (self.search or {}).get("lungs_sha256")
+        notes = [note for group in self.notes.values() for note in group]
+        return notes + ["Your lung mask was used."] * bool(own_lungs)
+
+    @property
     def progress(self) -> Progress:
         return Progress.of((vars(each.nodule) for each in self), self.confirmed_empty)
 
@@ -186,7 +193,6 @@ class Findings:
     def use_lungs(self, lungs: CoarseLungs | None, sha256: str | None) -> None:
         """Name the sides again, by a user's mask or, with no `sha256`, by ours."""
         self.lungs, self.lungs_sha256 = lungs if sha256 else None, sha256
-        self.notes["lungs"] = ["Your lung mask was used."] if sha256 else []
         self.by_label = {each.label: each.with_side_in(lungs) for each in self}
 
     def drop(self, label: int) -> None:

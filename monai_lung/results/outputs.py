@@ -84,7 +84,7 @@ def _write_volumes(result: Result, folder: Path) -> None:
 
 
 def _notes(findings: Findings) -> list[str]:
-    notes = [note for group in findings.notes.values() for note in group]
+    notes = findings.all_notes
     if rejected := [str(each.label) for each in findings if each.is_rejected]:
         notes.append(f"Rejected findings are left out: {', '.join(rejected)}.")
     return list(dict.fromkeys(notes))

@@ -50,7 +50,8 @@ def _entry_of(record: Record) -> Entry:
         return Entry(row, nodules)
     rejected = [each for each in record.get("findings", ()) if each["decision"] == REJECTED]
     progress = Progress.of([*nodules, *rejected], record.get("confirmed_empty", False))
-    return Entry(row | {"review": progress.state}, nodules, progress, REPORT in record["files"])
+    warned = bool(record.get("notes", {}).get("search"))
+    return Entry(row | {"review": progress.state}, nodules, progress, REPORT in record["files"], warned)
 
 
 def _write_index(files: OwnFiles, cohort: list[Entry], notify: Notify) -> None:

@@ -36,7 +36,7 @@ def panel_of(findings: Findings, scan: Scan) -> Json:
         "review": progress.sentence,
         "state": progress.state,
         "isEmpty": not progress.total,
-        "notes": [note for writer, notes in findings.notes.items() if writer != "scan" for note in notes],
+        "notes": [note for note in findings.all_notes if note not in findings.notes.get("scan", ())],
     }
 
 

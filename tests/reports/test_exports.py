@@ -39,3 +39,5 @@ def test_the_picture_outlines_each_nodule_and_marks_an_empty_point():
 def test_a_result_without_nodules():
     result = measure(crop_scan(), 0 * crop_labels())
     assert result.to_dataframe().volume_mm3.empty and result.to_figure().get_suptitle() == "No nodules"
+    result.notes.append("It may hide a mass.")
+    assert result.to_figure().get_supxlabel() == "It may hide a mass."

@@ -34,6 +34,14 @@ def test_the_index_puts_first_what_needs_attention_and_links_the_reports(study):
     assert 'href="c%20%231/report.html"' in page and "1 reviewed, 2 to review" in page and "1 failed" in page
 
 
+def test_a_scan_in_which_a_mass_may_hide_comes_before_those_with_findings(study):
+    study.add_scan("z", 50)
+    study.segment()
+    with study.results.edit("z") as findings:
+        findings.by_label, findings.notes["search"] = {}, ["It may hide a mass."]
+    assert study.results.cohort()[0].id == "z"
+
+
 def test_a_users_own_index_stays(study):
     (study.out / "index.html").write_text("mine")
     study.decide("accept", 1)

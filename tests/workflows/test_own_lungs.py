@@ -66,7 +66,9 @@ def test_a_rerun_follows_the_mask_and_later_corrections_keep_to_it(tmp_path, mon
     with Results(out).edit("ct") as findings:
         findings.draw(ellipsoid(CHEST_GRID, RIGHT_MM, 20), Results(out).scan("ct"))
     assert sorted(sides()) == ["", "left"] and "Your lung mask" in rows_of(out / "scans.csv")[0]["message"]
-    assert sorted(run(None)[1]) == ["left", "right"] and "Your lung" not in rows_of(out / "scans.csv")[0]["message"]
+    segment_scans([path], out, LEFT_MM, bundle=outliner())
+    assert "Your lung mask was used" in rows_of(out / "scans.csv")[0]["message"]  # the search's still stands
+    assert sorted(run(None)[1]) == ["", "left", "right"] and "Your lung" not in rows_of(out / "scans.csv")[0]["message"]
 
 
 def test_a_batch_takes_a_folder_and_a_scan_without_a_mask_fails(tmp_path, monkeypatch, capsys):
