@@ -8,7 +8,7 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
 from monai_lung import __version__
-from monai_lung.nodules.nodule import FOUND, UNDECIDED, Nodule
+from monai_lung.nodules.nodule import FOUND, MASK, UNDECIDED, Nodule
 from monai_lung.nodules.result import Result
 from monai_lung.reports.nodule_table import cautions_of
 
@@ -72,14 +72,15 @@ def _segment_label(nodule: Nodule) -> str:
 
 
 def _algorithm(nodule: Nodule) -> dict[str, Any]:
-    if not nodule.drawn_by:
+    """A corrected outline keeps most of what the network drew, so it does not pass for a person's."""
+    if nodule.origin == MASK:
         return {"algorithm_type": "MANUAL"}
     return {
-        "algorithm_type": "AUTOMATIC" if nodule.origin == FOUND else "SEMIAUTOMATIC",
+        "algorithm_type": "AUTOMATIC" if nodule.origin == FOUND and nodule.drawn_by else "SEMIAUTOMATIC",
         "algorithm_identification": hd.AlgorithmIdentificationSequence(
             name="monai-lung",
             family=codes.DCM.ArtificialIntelligence,
             version=__version__,
-            parameters=weights_of(nodule),
+            parameters=weights_of(nodule) or None,
         ),
     }

@@ -190,7 +190,7 @@ def test_a_rejected_finding_leaves_every_output_and_is_not_found_again(study):
         findings.correct(2, cube(1, 1)[3:7], study.results.scan(uid), np.s_[3:7, :, :])
     assert np.array_equal(study.mask(uid), cube(0) + 2 * cube(1, 1) + 3 * cube(2, 3))
     segments = pydicom.dcmread(study.out / uid / "seg.dcm").SegmentSequence
-    assert [segment.SegmentAlgorithmType for segment in segments] == ["AUTOMATIC", "MANUAL", "AUTOMATIC"]
+    assert [segment.SegmentAlgorithmType for segment in segments] == ["AUTOMATIC", "SEMIAUTOMATIC", "AUTOMATIC"]
 
 
 def test_undo_goes_back_one_decision_at_a_time(study):

@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import compress, permutations, product
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -40,7 +41,7 @@ class Listener:
     """An outliner that only notes where it was asked to look."""
 
     points: list = field(default_factory=list)
-    models: dict = field(default_factory=dict)
+    models = models_as_run = MappingProxyType({})
 
     def __call__(self, scan, points_mm, lungs=None):
         self.points += points_mm
