@@ -11,7 +11,7 @@ from monai_lung.nodules.outline.passes import Outline, propose
 from monai_lung.nodules.outline.scorer import Scorer
 from monai_lung.nodules.outline.views import OutlineSettings
 
-LEAST_PRESENCE = 0.2  # low, since a doubtful outline is marked unsure and a refused one is lost
+LEAST_PRESENCE = 0.15  # low, since a doubtful outline is marked unsure and a refused one is lost
 
 
 @dataclass(frozen=True, eq=False)
