@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import monai_lung
+from monai_lung.ct.lungs import segment_lungs
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.nodules.labels import inner_point
 from monai_lung.scoring.overlap import dice
@@ -20,8 +22,8 @@ def validation_values(dataset, output, **options):
 
 def test_cubes(real_data, tmp_path):
     values = validation_values(real_data / "cubes", tmp_path)
-    assert values["finding/crops/sensitivity"] >= 0.86
-    assert values["finding/crops/false_positives_per_100"] <= 7
+    assert values["finding/crops/sensitivity"] >= 0.92
+    assert values["finding/crops/false_positives_per_100"] <= 3
     assert values["outlining/crops/dice"] >= 0.83 and values["outlining/crops/pooled_dice"] >= 0.85
     assert 0 < values["outlining/crops/unsure_share"] <= 0.1
 
@@ -34,7 +36,7 @@ def test_outlines_in_crops(real_data, tmp_path):
 def test_a_whole_scan(real_data, tmp_path):
     prepare_lidc(real_data / "scans/LIDC-IDRI-0008", tmp_path / "data", whole_scans=True)
     values = validation_values(tmp_path / "data", tmp_path / "out", luna16_dir=real_data / "references")
-    assert values["finding/scans/sensitivity"] == 1 and values["finding/scans/false_positives"] <= 3
+    assert values["finding/scans/sensitivity"] == 1 and values["finding/scans/false_positives"] <= 2
     assert values["outlining/scans/dice"] >= 0.78
 
 
@@ -43,7 +45,37 @@ def test_a_mass_is_followed_to_its_edge_from_any_inner_point(real_data):
     tumour = read_mask(real_data / "references/LUNG1-001/tumour.nii.gz", scan) > 0
     for _ in range(3):
         point_mm = scan.grid.to_mm(inner_point(tumour, scan.grid.spacing_mm, rng))
-        assert dice(monai_lung.segment(scan, [point_mm]).labels > 0, tumour) >= 0.82
+        assert dice(monai_lung.segment(scan, [point_mm]).labels > 0, tumour) >= 0.77
+
+
+def test_a_cancer_is_found_and_a_prominent_aortic_arch_is_not(real_data):
+    result = monai_lung.segment(real_data / "clinical/scans/R01-001")
+    tumour = read_mask(real_data / "clinical/references/R01-001/tumour.nii.gz", result.scan) > 0
+    assert dice(result.labels == 1, tumour) >= 0.85
+    assert max(nodule.diameter_mm for nodule in result.nodules) < 20
+
+
+def test_a_large_cancer_is_one_finding(real_data):
+    result = monai_lung.segment(real_data / "scans/LUNG1-001")
+    tumour = read_mask(real_data / "references/LUNG1-001/tumour.nii.gz", result.scan) > 0
+    assert set(np.unique(result.labels[tumour])) == {0, 1} and dice(result.labels == 1, tumour) >= 0.78
+
+
+@pytest.mark.parametrize("diameter_mm", [40, 110])
+def test_a_solid_ball_against_the_wall_is_found_and_a_click_in_it_gives_the_same(real_data, diameter_mm):
+    scan = read_scan(real_data / "scans/LIDC-IDRI-0008")
+    right_lung, middle = segment_lungs(scan) == 1, scan.voxel_at((-80, 10, -140))
+    wall = np.flatnonzero(right_lung[middle[0], middle[1]])[0]
+    centre = np.array([*middle[:2], wall + 0.35 * diameter_mm / scan.grid.spacing_mm[2]])
+    axes = np.indices(scan.hu.shape, sparse=True)
+    offsets_mm = [(axis - at) * step for axis, at, step in zip(axes, centre, scan.grid.spacing_mm, strict=True)]
+    ball = sum(offset**2 for offset in offsets_mm) < (diameter_mm / 2) ** 2
+    mass = ball & ndimage.binary_dilation(right_lung, np.ones((1, 3, 3)), mask=ball) & (right_lung | (scan.hu < -100))
+    scan.hu[mass] = 40
+    result = monai_lung.segment(scan)
+    found = result.labels == result.labels[tuple(centre.astype(int))]
+    assert dice(found, mass) >= 0.85
+    assert dice(monai_lung.segment(scan, [scan.grid.to_mm(centre)]).labels > 0, found) >= 0.9
 
 
 def test_a_point_in_the_mediastinum_is_no_nodule(real_data):

@@ -93,6 +93,7 @@ def test_a_mass_is_one_finding_with_its_highest_probability_and_findings_are_ran
     result.candidates = [Candidate(tuple(WIDE_GRID.to_mm(voxel)), *rest) for voxel, *rest in found]
     outline(result, Model(bright, {}, "", "", "", []))
     assert [(each.label, each.probability) for each in result.nodules] == [(1, 0.9), (2, 0.8)]
+    assert [each.probability for each in result.faint_candidates] == [0.7]
     assert dice(result.labels == 1, nodule) > 0.9 and dice(result.labels == 2, mass) > 0.95
     assert [result.outlines.probabilities[each.label][0] for each in result.nodules] == [n.box for n in result.nodules]
 

@@ -26,7 +26,9 @@ NOTHING = "nothing at this point"
 def outline(result: Result, model: Model) -> None:
     _outline_candidates(result, model.predict, OutlineSettings(**model.settings))
     labels, scan = result.labels, result.scan
-    result.faint_candidates = [one for one in result.faint_candidates if not labels[tuple(scan.voxel_at(one.point_mm))]]
+    found = [each for each in (*result.candidates, *result.faint_candidates) if each.probability]
+    # One that gave no outline is offered in review too.
+    result.faint_candidates = [each for each in found if not labels[tuple(scan.voxel_at(each.point_mm))]]
 
 
 def outline_points(scan: Scan, points_mm: Sequence[Point], predict: Predict, settings: OutlineSettings) -> Result:

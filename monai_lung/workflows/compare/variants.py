@@ -13,7 +13,7 @@ from monai_lung.errors import InputError
 from monai_lung.model_kinds import KINDS
 from monai_lung.workflows.models import shipped_bundle
 
-SHIPPED = {kind.role: kind.name for kind in KINDS.values()}
+SHIPPED = {kind.role: kind.name for kind in KINDS.values() if kind.per_pixel}
 FILE_KEYS = {"format_version": int, "bundle": str, "recipe": dict, "rows": list}
 ROW_KEYS = {"name": str, "network": dict, "size_multiple": int, "overrides": dict, "paper": dict, "seeds": list}
 JSON_TYPES = {int: "a whole number", str: "text", dict: "an object, {...}", list: "a list, [...]"}
