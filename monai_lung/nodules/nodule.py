@@ -11,6 +11,7 @@ from monai_lung.ct.grid import Box, Grid, Point
 OK = "ok"
 FOUND, POINT, MASK = "found", "point", "mask"  # origins
 UNDECIDED, ACCEPTED, REJECTED, CORRECTED = "none", "accepted", "rejected", "corrected"
+GROUND_GLASS, PART_SOLID, SOLID = TYPES = "ground glass", "part-solid", "solid"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,5 +56,13 @@ class Nodule:
     across_gap: bool | None = None  # it lies across or against a wider gap between slices than the scan's usual one
     origin: str = FOUND
     decision: str = UNDECIDED  # the user's
+    type: str | None = None  # one of TYPES. None if the nodule was not described
+    calcified: bool | None = None  # wholly
+    mean_diameter_mm: float | None = None  # of the long and short axes, in the plane where that is largest
+    # The whole of a solid nodule, and 0 for ground glass.
+    solid_diameter_mm: float | None = None
+    solid_volume_mm3: float | None = None
+    malignancy_rating: float | None = None  # the impression of LIDC-IDRI's readers, 1 to 5. No probability of cancer
+    lung_rads: str | None = None  # at a baseline scan
     # Each `Model.description` behind the outline, by its role. Empty if a user drew it.
     drawn_by: Mapping[str, dict[str, Any]] = field(default_factory=dict, repr=False, compare=False)

@@ -1,0 +1,1 @@
+"""The stage that says what kind each nodule is."""
