@@ -44,6 +44,7 @@ class Result:
     faint_candidates: list[Candidate] = field(default_factory=list, repr=False)  # just under the threshold, best first
     min_diameter_mm: float = 0  # the search left out what has a shorter long axis
     given_lungs: np.ndarray | None = field(default=None, repr=False)  # a user's mask, to search in place of ours
+    tracking_uids: dict[int, str] = field(default_factory=dict, repr=False)  # of the labels that were followed
 
     @classmethod
     def empty(cls, scan: Scan) -> "Result":

@@ -107,6 +107,7 @@ class Findings:
     confirmed_empty: bool = False  # the user looked, and agrees that there is no nodule
     lungs_sha256: str | None = None  # of the user's own lung mask, if the last `segment` was given one
     lungs: CoarseLungs | None = None  # that mask, which names every finding's side
+    tracking_uids: dict[int, str] = field(default_factory=dict)  # by label; a nodule has the same in a patient's scans
 
     def __iter__(self) -> Iterator[Finding]:
         return (self.by_label[label] for label in sorted(self.by_label))
@@ -198,6 +199,7 @@ class Findings:
     def drop(self, label: int) -> None:
         del self.by_label[label]
         self.retired_labels.add(label)
+        self.tracking_uids.pop(label, None)
 
     def free_label(self) -> int:
         return next(label for label in count(1) if label not in self.by_label and label not in self.retired_labels)

@@ -54,6 +54,7 @@ def result_of(findings: Findings, scan: Scan, lungs: CoarseLungs | None) -> Resu
     models = findings.search["models"] if findings.search else {}
     result = Result([each.nodule for each in shown], scan, labels, lungs, models, notes=_notes(findings))
     result.min_diameter_mm = (findings.search or {}).get("min_diameter_mm", 0)
+    result.tracking_uids = findings.tracking_uids
     asked = [each for each in shown if each.run and each.run["probability_map"]]
     if asked or (findings.search and findings.search["probability_map"]):
         probabilities = {each.label: each.probabilities for each in asked if each.probabilities}

@@ -32,10 +32,10 @@ def write_tables(results: ResultsFolder, notify: Notify) -> int:
     layout, files = results.layout, OwnFiles(results.root)
     with results.lock(LOCK):
         entries = [_entry_of(record) for record in results.records()]
-        _replace(files, layout.scan_table, layout.scan_columns, [each.row for each in entries], notify)
+        replace_table(files, layout.scan_table, layout.scan_columns, [each.row for each in entries], notify)
         if layout.nodule_table:
             rows = [row for each in entries for row in each.nodules]
-            _replace(files, layout.nodule_table, NODULE_COLUMNS, rows, notify)
+            replace_table(files, layout.nodule_table, NODULE_COLUMNS, rows, notify)
             _write_index(files, cohort_of(entries), notify)
     return len(entries)
 
@@ -74,7 +74,7 @@ def _rows_of(record: Record) -> tuple[Row, list[Row]]:
     return scan | setback | {"message": message}, nodules
 
 
-def _replace(files: OwnFiles, name: str, columns: Sequence[str], rows: list[Row], notify: Notify) -> None:
+def replace_table(files: OwnFiles, name: str, columns: Sequence[str], rows: list[Row], notify: Notify) -> None:
     spares = [f"new-{number}-{name}" for number in range(1, SPARE_NAMES + 1)]
     for target in (name, *spares):
         try:
