@@ -25,7 +25,7 @@ from pathlib import Path
 # Nothing heavy is imported here: a process's peak memory starts from that of its parent.
 from monai_lung.ct.parallel import usable_cores
 
-PATIENT, SMALLER_PATIENT = "LIDC-IDRI-0010", "LIDC-IDRI-0001"
+PATIENT = "LIDC-IDRI-0010"
 COMMAND = Path(sysconfig.get_path("scripts")) / "monai-lung"
 JOBS = Path(__file__).with_name("speed_jobs.py")
 READ = """
@@ -106,9 +106,9 @@ class Benchmark:
     detector: Path | None = None
     repeats: int = 3
 
-    def series(self, patient: str = PATIENT) -> Path:
+    def series(self) -> Path:
         """The patient's fullest folder, which is the CT's."""
-        return Path(max(os.walk(self.data / "scans" / patient), key=lambda walked: len(walked[2]))[0])
+        return Path(max(os.walk(self.data / "scans" / PATIENT), key=lambda walked: len(walked[2]))[0])
 
     @cached_property
     def reading(self) -> Run:
@@ -141,7 +141,7 @@ class Benchmark:
 
     def lungs(self) -> Iterator[Line]:
         run = self.command("lungs", self.series())
-        yield self.in_units("monai-lung lungs", run, 4)
+        yield self.in_units("monai-lung lungs", run, 2)
         seconds = self.job("lungmask").answer() * self.reading.answer()
         note = f"which would take {seconds:.0f} s"
         yield Line("  faster than lungmask's network", None, seconds / run.seconds, "x", at_least=70, note=note)
@@ -152,12 +152,18 @@ class Benchmark:
         nodule = max(nodules, key=lambda row: int(row["readers"]))
         point = [nodule[f"coord{axis}"] for axis in "XYZ"]
         run = self.command("segment", self.series(), "--point", *point, *_option("--bundle", self.bundle))
-        yield self.in_units("monai-lung segment --point", run, 5)
+        yield self.in_units("monai-lung segment --point", run, 2)
 
     def whole(self) -> Iterator[Line]:
         run = self.search(self.series())
-        yield self.in_units("monai-lung segment, whole scan", run, 15)
-        yield Line("  peak memory", None, run.peak_mb / 1000, "GB", 2)
+        yield self.in_units("monai-lung segment, whole scan", run, 6)
+        yield Line("  peak memory", None, run.peak_mb / 1000, "GB", 1)
+        seconds = self.job("stages", series=self.series()).answer()
+        for work, stages, at_most in (
+            ("finding and checking", ("find", "check"), 3),
+            ("describing", ("describe",), 0.3),
+        ):
+            yield Line(f"  {work}", None, sum(map(seconds.get, stages)) / self.reading.seconds, "R", at_most)
 
     def slices(self) -> Iterator[Line]:
         """A thinned scan, and ten of it end to end: ten times the lung and the nodules too."""
@@ -171,12 +177,12 @@ class Benchmark:
         copies = [self.scratch / f"copy-{number}" for number in range(10)]
         for copy in copies:
             copy.mkdir()
-            for file in self.series(SMALLER_PATIENT).iterdir():
+            for file in self.series().iterdir():
                 (copy / file.name).symlink_to(file)
         one, ten = self.search(copies[0]), self.search(*copies, repeats=1)
-        yield Line(f"segment, {SMALLER_PATIENT}", one)
-        yield Line("segment, ten copies of it", ten, ten.seconds / one.seconds, "x", 11)
-        yield Line("  peak memory, against one", None, ten.peak_mb / one.peak_mb, "x", FLAT)
+        yield Line("segment, ten copies of the scan", ten)
+        yield Line("  each further scan", None, (ten.seconds - one.seconds) / 9 / self.reading.seconds, "R", 4.5)
+        yield Line("  a worker's peak memory, against one scan", None, ten.peak_mb / one.peak_mb, "x", FLAT)
 
     def steps(self) -> Iterator[Line]:
         for network in NETWORKS:

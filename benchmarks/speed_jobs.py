@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -40,6 +41,21 @@ def lungmask() -> float:
     slices = torch.rand(3, 1, 256, 256)
     with torch.inference_mode():
         return min(seconds_of(lambda: network(slices)) for _ in range(3)) / len(slices)
+
+
+def stages(series: str) -> dict[str, float]:
+    """Seconds for each stage of a search, once the lungs are masked."""
+    from monai_lung.ct.lungs import segment_lungs
+    from monai_lung.ct.reading import read_scan
+    from monai_lung.memory import tune_memory
+    from monai_lung.nodules.pipeline import SEARCH
+    from monai_lung.nodules.result import Result
+    from monai_lung.workflows.loading import load_pipeline
+
+    tune_memory()
+    result, models = Result.empty(read_scan(series)), load_pipeline().models_as_run
+    result.given_lungs = segment_lungs(result.scan)
+    return {stage.__name__: seconds_of(partial(stage, result, models[role])) for role, stage in SEARCH}
 
 
 def stack(series: str, short: str, long: str) -> int:
@@ -81,5 +97,5 @@ def gpu() -> dict | None:
 
 
 if __name__ == "__main__":
-    job = {job.__name__: job for job in (lungmask, stack, train, gpu)}[sys.argv[1]]
+    job = {job.__name__: job for job in (lungmask, stages, stack, train, gpu)}[sys.argv[1]]
     print(json.dumps(job(**json.loads(sys.argv[2]))))

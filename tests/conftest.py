@@ -33,6 +33,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.quick)
 
 
+@pytest.fixture(autouse=True)
+def one_scan_at_a_time(monkeypatch):
+    """Unless a test asks for workers, which would not see its stand-ins."""
+    monkeypatch.setattr("monai_lung.workflows.batch.default_workers", lambda: 1)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder that holds nodules/, scans/ and references/."""

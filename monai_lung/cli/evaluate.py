@@ -4,8 +4,8 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from monai_lung.cli.memory import tune_memory
 from monai_lung.cli.models import add_model_options
+from monai_lung.memory import tune_memory
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:

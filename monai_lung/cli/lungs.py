@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from monai_lung.cli.memory import tune_memory
-from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, share_of_this_process
+from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, add_workers_option, share_of_this_process
+from monai_lung.memory import tune_memory
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
@@ -15,6 +15,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
     )
     parser.add_argument("scans", nargs="+", type=Path, metavar="SCAN", help=f"{SCAN_HELP}, or a folder of scans")
     add_scan_options(parser)
+    add_workers_option(parser)
     parser.set_defaults(run=run)
 
 
@@ -29,6 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.output,
         series=arguments.series,
         share=share,
+        workers=arguments.workers,
         progress=reporter.progress,
         notify=reporter.notes.append,
     )

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from monai_lung.cli.memory import tune_memory
 from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, describe_nodules
+from monai_lung.memory import tune_memory
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:

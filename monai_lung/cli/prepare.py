@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from monai_lung.cli.scans import positive
 from monai_lung.errors import InputError
 
 if TYPE_CHECKING:
@@ -83,14 +84,8 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="the data set's folder")
     parser.add_argument("--whole-scans", action="store_true", help="write whole scans in place of a crop per nodule")
     parser.add_argument(
-        "--workers", type=_count, metavar="N", help="scans prepared at once (default: the cores, up to 4)"
+        "--workers", type=positive, metavar="N", help="scans prepared at once (default: the cores, up to 4)"
     )
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
-    return int(text)
 
 
 def _run_lidc(arguments: argparse.Namespace) -> int:

@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from monai_lung.cli.memory import tune_memory
 from monai_lung.cli.scans import say
+from monai_lung.memory import tune_memory
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:

@@ -2,8 +2,9 @@
 
 import argparse
 import os
+import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from monai_lung.workflows.batch import Outcome
 
 SCAN_HELP = "a DICOM folder or zip, or a NIfTI, NRRD or MetaImage file"
+MOST_NAMED = 5  # of the scans that share a warning
 
 
 def add_scan_options(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +23,18 @@ def add_scan_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--series", help="where there are several CT series: a UID, text in the kernel or description, thinnest or all"
     )
+
+
+def add_workers_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers", type=positive, metavar="N", help="scans at a time (default: as many as cores and memory allow)"
+    )
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+    return int(text)
 
 
 def share_of_this_process() -> tuple[int, int]:
@@ -40,14 +54,18 @@ class Reporter:
         self.describe = describe
         self.prefix = f"rank {share[0]} of {share[1]}: " if share[1] > 1 else ""
         self.notes: list[str] = []  # for the summary
+        self.said_of: dict[str, list[str]] = defaultdict(list)  # each sentence, and the scans that it holds for
 
     def progress(self, done: int, total: int, outcome: "Outcome") -> None:
         if total == 1 and outcome.failed:
             return  # the summary says it
         counter = f"[{done}/{total}] " if total > 1 else ""
         what = self.describe(outcome.row) if outcome.row else outcome.status
-        message = "" if outcome.failed else outcome.message
-        line = f"{counter}{outcome.source.id}: {what}{' (unchanged)' if outcome.unchanged else ''}. {message}"
+        sentences = [] if outcome.failed else re.split(r"(?<=\.) (?=[A-Z])", outcome.message)
+        message = " ".join(sentence for sentence in sentences if sentence not in self.said_of)
+        for sentence in filter(None, dict.fromkeys(sentences)):
+            self.said_of[sentence].append(outcome.name)
+        line = f"{counter}{outcome.name}: {what}{' (unchanged)' if outcome.unchanged else ''}. {message}"
         say(self.prefix + line.rstrip())
 
     def finish(self, outcomes: Sequence["Outcome"], table: Path) -> int:
@@ -58,12 +76,24 @@ class Reporter:
             say(f"{self.prefix}{len(outcomes)} scans: {', '.join(f'{n} {status}' for status, n in counts.items())}.")
         if len(failures) < len(outcomes):
             say(f"{self.prefix}Results: {table}")
-        for note in self.notes:
+        for note in (*self._repeated(), *self.notes):
             say(self.prefix + note)
         for outcome in failures:
-            name = f"{outcome.source.id}: " if len(outcomes) > 1 else ""
+            name = f"{outcome.name}: " if len(outcomes) > 1 else ""
             print(f"monai-lung: {name}{outcome.message}", file=sys.stderr)
         return 1 if failures else 0
+
+    def _repeated(self) -> list[str]:
+        """What was left out of the scans' own lines, once for all that share it."""
+        by_scans: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for sentence, names in self.said_of.items():
+            by_scans[tuple(names)] += [sentence] if len(names) > 1 else []
+        return [
+            f"In {len(names)} scans ({', '.join(names[:MOST_NAMED])}{', ...' if len(names) > MOST_NAMED else ''}): "
+            + " ".join(sentences)
+            for names, sentences in by_scans.items()
+            if sentences
+        ]
 
 
 def describe_nodules(row: dict) -> str:

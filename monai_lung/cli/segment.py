@@ -4,15 +4,16 @@ import argparse
 import re
 from pathlib import Path
 
-from monai_lung.cli.memory import tune_memory
 from monai_lung.cli.models import add_model_options
 from monai_lung.cli.scans import (
     SCAN_HELP,
     Reporter,
     add_scan_options,
+    add_workers_option,
     describe_nodules,
     share_of_this_process,
 )
+from monai_lung.memory import tune_memory
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
@@ -51,6 +52,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
         "--structures", nargs="+", default=(), metavar="NAME", help="the lungs' structures, if that mask is an RTSTRUCT"
     )
     parser.add_argument("--probability-map", action="store_true", help="also write the outliner's probability.nii.gz")
+    add_workers_option(parser)
     parser.set_defaults(run=run)
 
 
@@ -80,6 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
         device=arguments.device,
         probability_map=arguments.probability_map,
         share=share,
+        workers=arguments.workers,
         progress=reporter.progress,
         notify=reporter.notes.append,
     )

@@ -1,7 +1,7 @@
 """Work on several cores. Threads are enough, since NumPy, SciPy, SimpleITK and ONNX Runtime release Python's lock."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -29,6 +29,18 @@ def map_on_threads(function: Callable[[Item], Answer], items: Iterable[Item]) ->
         return list(map(function, items))
     with ThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(function, items))
+
+
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The items, of which the next is made while the caller works on the last. None of them may be None."""
+    if thread_count() == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 def together(first: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:

@@ -27,6 +27,8 @@ class ScanInfo:
     sides_known: bool = True  # False if the header is not to be trusted with left and right
     # Set for DICOM, and for a volume that was resampled. Their grid is the scan's stored grid.
     source_slices: SourceSlices | None = field(default=None, repr=False, compare=False)
+    # Each DICOM slice's class UID and instance UID, and its frame number if its file has several.
+    source_images: tuple[tuple[str, str, int | None], ...] = field(default=(), repr=False, compare=False)
 
     @property
     def resampled(self) -> bool:

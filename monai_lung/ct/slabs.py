@@ -5,6 +5,7 @@ from scipy import ndimage
 
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.lungs.coarse import Coarse
+from monai_lung.ct.parallel import map_on_threads
 from monai_lung.ct.scan import Scan
 from monai_lung.ct.window import apply_window
 
@@ -15,11 +16,14 @@ def to_slabs(hu: np.ndarray, slice_mm: float, slab_mm: float, window_hu: tuple[f
     """The windowed image as 0..255, with thin slices blurred to the slab's thickness."""
     slabs = np.empty(hu.shape, np.uint8)
     sigma = np.sqrt(max(slab_mm**2 - slice_mm**2, 0)) / FWHM_PER_SIGMA / slice_mm
-    for row in range(0, hu.shape[1], 16):  # in strips, which keeps the floats small and in cache
+
+    def fill_strip(row: int) -> None:  # strips keep the floats small and in cache
         strip = apply_window(hu[:, row : row + 16], window_hu)
         if sigma > 0.3:
             strip = ndimage.gaussian_filter1d(strip, sigma, axis=0, mode="nearest", truncate=2.5)
         slabs[:, row : row + 16] = strip * 255 + 0.5
+
+    map_on_threads(fill_strip, range(0, hu.shape[1], 16))
     return slabs
 
 

@@ -1,20 +1,14 @@
 """The list of a folder's scans: index.html, and the first page of a review."""
 
-import re
-from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from monai_lung.nodules.nodule import UNDECIDED
 from monai_lung.reports.html import TEMPLATES
+from monai_lung.reports.names import readable_names
 from monai_lung.reports.nodule_table import CAUTIONS
 from monai_lung.reports.progress import DONE, Progress
-
-UID = re.compile(r"\d+\.\d+\.\d+")
-ARCHIVE_NAME = re.compile(r"\d+(\.\d|-\d+-\d)")  # how a UID, a series number or a date begins
-UID_END = 8  # characters
 
 
 @dataclass
@@ -53,27 +47,12 @@ class Entry:
 
 def cohort_of(entries: list[Entry]) -> list[Entry]:
     """Named for people, with those first that need attention."""
-    rivals: dict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        entry.name = entry.id
-        if UID.search(entry.id):
-            rivals[_telling_part(Path(entry.row["path"])).name].append(entry)
-    for name, group in rivals.items():
-        paths = [Path(entry.row["path"]) for entry in group]
-        levels, counts = zip(*(path.parts for path in paths), strict=False), Counter(paths)
-        shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
-        for entry, path in zip(group, paths, strict=True):
-            start = min(shared, len(_telling_part(path).parts) - 1)
-            entry.name = "/".join(path.parts[start:]) if len(counts) > 1 else name
-            entry.name += f" (…{entry.id[-UID_END:]})" if counts[path] > 1 else ""
+    names = readable_names([(entry.id, Path(entry.row["path"])) for entry in entries])
+    for entry, name in zip(entries, names, strict=True):
+        entry.name = name
     return sorted(sorted(entries, key=lambda entry: entry.name.casefold()), key=lambda e: e.urgency, reverse=True)
 
 
 def cohort_page(cohort: list[Entry], live: bool = False) -> str:
     """A `live` page leads to each scan's review, and the other to its report."""
     return TEMPLATES.get_template("index.html").render(cohort=cohort, live=live)
-
-
-def _telling_part(path: Path) -> Path:
-    """Archives file a series below the patient's folder, in folders that are named by numbers."""
-    return next((each for each in (path, *path.parents) if each.name and not ARCHIVE_NAME.match(each.name)), path)

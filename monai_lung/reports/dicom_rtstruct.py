@@ -1,6 +1,6 @@
 """The outlines as a DICOM RT Structure Set, for radiotherapy planning systems."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -14,7 +14,6 @@ from monai_lung.ct.polygons import traced
 from monai_lung.ct.source_slices import SourceSlices
 from monai_lung.nodules.result import Result
 from monai_lung.reports.dicom_seg import OUTLINE_RGB, new_series
-from monai_lung.reports.dicom_sources import source_images
 
 STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, but what planning systems expect a study to be called
 MAX_NAME_LENGTH = 64
@@ -23,12 +22,10 @@ MAX_NAME_LENGTH = 64
 def build_structure_set(result: Result, segmentation: Dataset) -> Dataset:
     """One structure per outlined nodule, numbered by its label, and named and described as its segment is."""
     scan = result.scan
-    images = source_images(scan)
-    first = images[0][0]
     planes = scan.source_slices.labels_from_grid(scan.to_stored(result.labels))
     # Explicit VR allows a contour only 64 kB, which a large mass exceeds.
     rtstruct = hd.base.SOPClass(
-        study_instance_uid=first.StudyInstanceUID,
+        study_instance_uid=segmentation.StudyInstanceUID,
         sop_class_uid=RTStructureSetStorage,
         modality="RTSTRUCT",
         transfer_syntax_uid=ImplicitVRLittleEndian,
@@ -37,13 +34,15 @@ def build_structure_set(result: Result, segmentation: Dataset) -> Dataset:
     )
     rtstruct.copy_patient_and_study_information(segmentation)
     space = segmentation.FrameOfReferenceUID
-    references = {index: _reference(*image) for index, image in images.items()}
-    series = _item(SeriesInstanceUID=first.SeriesInstanceUID, ContourImageSequence=list(references.values()))
+    references = [_reference(*image) for image in scan.info.source_images]
+    series_uid = segmentation.ReferencedSeriesSequence[0].SeriesInstanceUID
+    series = _item(SeriesInstanceUID=series_uid, ContourImageSequence=references)
     study = _item(
         ReferencedSOPClassUID=STUDY_CLASS,
-        ReferencedSOPInstanceUID=first.StudyInstanceUID,
+        ReferencedSOPInstanceUID=segmentation.StudyInstanceUID,
         RTReferencedSeriesSequence=[series],
     )
+    marked = np.flatnonzero(planes.any(axis=(1, 2))).tolist()
     labels, now = [nodule.label for nodule in result.outlined], datetime.now()
     rtstruct.update(
         _item(
@@ -69,7 +68,11 @@ def build_structure_set(result: Result, segmentation: Dataset) -> Dataset:
                 _item(
                     ReferencedROINumber=label,
                     ROIDisplayColor=list(OUTLINE_RGB),
-                    ContourSequence=list(_contours(planes == label, scan.source_slices, references)),
+                    ContourSequence=[
+                        contour
+                        for index in marked
+                        for contour in _contours(planes[index] == label, index, scan.source_slices, references[index])
+                    ],
                 )
                 for label in labels
             ],
@@ -82,19 +85,18 @@ def build_structure_set(result: Result, segmentation: Dataset) -> Dataset:
     return rtstruct
 
 
-def _contours(mask: np.ndarray, slices: SourceSlices, references: Mapping[int, Dataset]) -> Iterator[Dataset]:
-    for index in np.flatnonzero(mask.any(axis=(1, 2))).tolist():
-        for polygon in traced(mask[index]):
-            yield _item(
-                ContourImageSequence=[references[index]],
-                ContourGeometricType="CLOSED_PLANAR",
-                NumberOfContourPoints=len(polygon),
-                ContourData=[f"{value:.4f}" for value in slices.to_mm(index, polygon).ravel()],
-            )
+def _contours(mask: np.ndarray, index: int, slices: SourceSlices, reference: Dataset) -> Iterator[Dataset]:
+    for polygon in traced(mask) if mask.any() else ():
+        yield _item(
+            ContourImageSequence=[reference],
+            ContourGeometricType="CLOSED_PLANAR",
+            NumberOfContourPoints=len(polygon),
+            ContourData=[f"{value:.4f}" for value in slices.to_mm(index, polygon).ravel()],
+        )
 
 
-def _reference(header: Dataset, frame: int | None) -> Dataset:
-    item = _item(ReferencedSOPClassUID=header.SOPClassUID, ReferencedSOPInstanceUID=header.SOPInstanceUID)
+def _reference(class_uid: str, instance_uid: str, frame: int | None) -> Dataset:
+    item = _item(ReferencedSOPClassUID=class_uid, ReferencedSOPInstanceUID=instance_uid)
     if frame:
         item.ReferencedFrameNumber = frame
     return item

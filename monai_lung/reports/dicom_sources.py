@@ -41,20 +41,6 @@ def source_planes(scan: Scan, labels: np.ndarray) -> tuple[list[Dataset], np.nda
     return headers, stored[np.concatenate([_slices_of(header, scan) for header in headers])]
 
 
-def source_images(scan: Scan) -> dict[int, tuple[Dataset, int | None]]:
-    """For each source slice, in order: its file's UIDs, and its frame number if the file has several."""
-    files = scan.info.dicom_files
-    if len(files) == scan.source_slices.shape[0]:
-        return {
-            index: (read_dataset(path, stop_before_pixels=True, specific_tags=IDENTIFIERS), None)
-            for index, path in enumerate(files)
-        }
-    images = {}
-    for header in (read_dataset(path, stop_before_pixels=True) for path in files):
-        images.update({index: (header, frame) for frame, index in enumerate(_slices_of(header, scan).tolist(), 1)})
-    return dict(sorted(images.items()))
-
-
 def _slices_of(header: Dataset, scan: Scan) -> np.ndarray:
     """Each frame's index among the source slices."""
     return scan.source_slices.locate([frame_of(groups).position_mm for groups in frame_groups(header)])[0]

@@ -1,20 +1,23 @@
 """Running one job over many scans: going on past a bad scan, keeping the tables, and sharing among processes."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
 from monai_lung.ct.reading import ScanSource, find_scans
 from monai_lung.errors import InputError
+from monai_lung.reports.names import readable_names
 from monai_lung.results import Results
 from monai_lung.results.folder import FAILED, OK, Record, ResultsFolder
 from monai_lung.results.layouts import LAYOUTS, NODULES, Layout
 from monai_lung.results.placing import Input, Placer
 from monai_lung.results.tables import Notify, refuse_foreign_tables, write_tables
+from monai_lung.workflows.workers import default_workers, worker_pool
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +38,7 @@ class Outcome:
     message: str = ""
     row: dict[str, Any] = field(default_factory=dict)
     unchanged: bool = False
+    name: str = ""  # for people, since an id may be a long UID
 
     @classmethod
     def of(cls, source: ScanSource, record: Record, unchanged: bool = False, told: Sequence[str] = ()) -> "Outcome":
@@ -80,10 +84,12 @@ def run_batch(
     progress: Progress | None = None,
     notify: Notify = logger.warning,
     raising: bool = False,
+    workers: int | None = 1,
 ) -> list[Outcome]:
     """Run `job` on this process's `share` of the scans, which is its rank and the number of ranks.
 
     `notify` hears of what concerns no one scan. With `raising`, an error is raised and leaves no trace in the tables.
+    `workers` processes share the scans; None is as many as the cores and the memory allow.
     """
     rank, ranks = share
     results, notify = ResultsFolder(output, job.layout), cache(notify)  # each thing is said once
@@ -91,10 +97,13 @@ def run_batch(
     _forget_mended_failures(results, sources)
     placer = Placer(results, sources)
     mine, outcomes = sources[rank::ranks], []
+    names = readable_names([(source.id, source.path.resolve()) for source in sources])[rank::ranks]
+    workers = min(workers or (default_workers() if ranks == 1 else 1), len(mine))
+    runs = _run_scans(job, mine, placer, workers, raising, notify)
     changed = in_tables = 0
     try:
-        for source in mine:
-            outcomes.append(_run_scan(job, source, placer, raising))
+        for name, outcome in zip(names, runs, strict=True):
+            outcomes.append(replace(outcome, name=name))
             changed += not outcomes[-1].unchanged
             if changed > REBUILD_SHARE * in_tables and len(outcomes) < len(mine):
                 changed, in_tables = 0, write_tables(results, notify)
@@ -109,10 +118,40 @@ def run_batch(
             ids = {source.id for source in (*sources, *(outcome.source for outcome in outcomes))}
             Results(output, notify).catch_up(skip=ids, tables=False)
     finally:
+        runs.close()
+        has_moved_any = placer.has_moved_any or workers > 1
         for each in results.with_each_layout():
-            if each.layout == job.layout or (placer.has_moved_any and (output / each.layout.scan_table).exists()):
+            if each.layout == job.layout or (has_moved_any and (output / each.layout.scan_table).exists()):
                 write_tables(each, notify)
     return outcomes
+
+
+def _run_scans(
+    job: Job, sources: Sequence[ScanSource], placer: Placer, workers: int, raising: bool, notify: Notify
+) -> Generator[Outcome, None, None]:
+    done = 0
+    if workers > 1:
+        # Placing needs no more of the other scans' headers than their UID.
+        others = [replace(source, dicom_images=source.dicom_images[:1]) for source in placer.sources]
+        try:
+            with worker_pool(workers, partial(_set_up_worker, job, placer.results.root, others, raising)) as pool:
+                for outcome in pool.map(_run_in_worker, sources):
+                    done += 1
+                    yield outcome
+        except BrokenExecutor:
+            notify("A worker process died, most likely for lack of memory, so the other scans were run one at a time.")
+    yield from (_run_scan(job, source, placer, raising) for source in sources[done:])
+
+
+_of_this_worker: dict[str, Any] = {}
+
+
+def _set_up_worker(job: Job, output: Path, sources: Sequence[ScanSource], raising: bool) -> None:
+    _of_this_worker.update(job=job, placer=Placer(ResultsFolder(output, job.layout), sources), raising=raising)
+
+
+def _run_in_worker(source: ScanSource) -> Outcome:
+    return _run_scan(source=source, **_of_this_worker)
 
 
 def _run_scan(job: Job, source: ScanSource, placer: Placer, raising: bool) -> Outcome:

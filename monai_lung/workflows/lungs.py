@@ -24,11 +24,12 @@ def mask_lungs(
     *,
     series: str | None = None,
     share: tuple[int, int] = (0, 1),
+    workers: int | None = 1,
     progress: Progress | None = None,
     notify: Notify = logger.warning,
 ) -> list[Outcome]:
     """`monai-lung lungs`."""
-    return run_batch(_LungsJob(), scans_in(paths, series), Path(output), share, progress, notify)
+    return run_batch(_LungsJob(), scans_in(paths, series), Path(output), share, progress, notify, workers=workers)
 
 
 class _LungsJob:

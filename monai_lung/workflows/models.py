@@ -3,6 +3,9 @@
 import hashlib
 import json
 import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -42,8 +45,9 @@ def load_model(bundle: Path, kind: str, device: str | None = None) -> Model:
         raise InputError(f'{bundle} is not a monai_lung bundle: its inference.json needs "settings" and "network_def".')
     wanted.shapes(config["settings"])
     weights_sha256 = sha256_of(folder.existing_weights())
+    predict: Predict
     if device is None:
-        predict = _predict_on_threads(_current_export(folder, export_stamp(weights_sha256, config["network_def"])))
+        predict = _current_export(folder, export_stamp(weights_sha256, config["network_def"]))
     else:
         from monai_lung.workflows.devices import predict_on_device
 
@@ -72,34 +76,36 @@ def kind_of_device(device: str | None) -> str | None:
     return device and device.partition(":")[0]
 
 
-def _predict_on_threads(session: onnxruntime.InferenceSession) -> Predict:
-    """Each thread takes a part of the batch through the whole network, whose layers are too small to share well."""
+@dataclass(frozen=True, repr=False)
+class _Export:
+    """A `Predict` that can be sent to a worker process."""
 
-    def predict(images: np.ndarray) -> np.ndarray:
-        parts = np.array_split(images, max(min(thread_count(), len(images)), 1))
+    onnx: bytes
+
+    @cached_property
+    def session(self) -> onnxruntime.InferenceSession:
+        return onnxruntime.InferenceSession(self.onnx, _options())
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        """Each thread takes a part of the batch through the whole network, whose layers are too small to share well."""
+        session, parts = self.session, np.array_split(images, max(min(thread_count(), len(images)), 1))
         return finite(np.concatenate(map_on_threads(lambda part: session.run(None, {"image": part})[0], parts)))
 
-    return predict
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"onnx": self.onnx}
 
 
-def _current_export(folder: BundleFolder, stamp: dict[str, str]) -> onnxruntime.InferenceSession:
+def _current_export(folder: BundleFolder, stamp: dict[str, str]) -> _Export:
     key = hashlib.sha256(json.dumps(stamp).encode()).hexdigest()
     cached = user_cache_path("monai_lung") / "exports" / f"{key}.onnx"
     for path in (folder.export, cached):
-        session = _open(path)
-        if session and session.get_modelmeta().custom_metadata_map == stamp:
-            return session
+        with suppress(Exception):  # missing or damaged; ONNX Runtime's errors share no other base
+            if (export := _Export(path.read_bytes())).session.get_modelmeta().custom_metadata_map == stamp:
+                return export
     from monai_lung.engines.export import export_onnx
 
     export_onnx(folder, cached)
-    return onnxruntime.InferenceSession(cached, _options())
-
-
-def _open(path: Path) -> onnxruntime.InferenceSession | None:
-    try:
-        return onnxruntime.InferenceSession(path, _options())
-    except Exception:  # missing or damaged; ONNX Runtime's errors share no other base
-        return None
+    return _Export(cached.read_bytes())
 
 
 def _options() -> onnxruntime.SessionOptions:

@@ -1,14 +1,11 @@
 """Preparing many scans into one data set: in parallel, resuming where an earlier run stopped."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from multiprocessing import get_context, parent_process
 from pathlib import Path
-from threading import Thread
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
@@ -18,6 +15,7 @@ from monai_lung.data.labelled import LabelledScan, crops, whole_scan
 from monai_lung.data.splits import SPLITS
 from monai_lung.errors import InputError
 from monai_lung.results.prepared import DATALIST, RECORDS, Item, Record, fingerprint
+from monai_lung.workflows.workers import default_workers, worker_pool
 from monai_lung.zips import on_disk
 
 # Each worker holds a whole scan, so memory sets the limit before the cores do.
@@ -119,32 +117,18 @@ def _sole_writer(output: Path) -> Iterator[None]:
 
 def in_parallel(function: Callable[[T], R], inputs: Sequence[T], workers: int | None, title: str | None) -> list[R]:
     """The function's results in order, with a progress bar if there is a title."""
-    workers = min(workers or min(os.cpu_count() or 1, MAX_DEFAULT_WORKERS), len(inputs))
+    workers = min(workers or min(default_workers(), MAX_DEFAULT_WORKERS), len(inputs))
     with_progress = partial(tqdm, desc=title, total=len(inputs), disable=title is None)
     if workers <= 1:
         return list(with_progress(map(function, inputs)))
-    # Forking is unsafe once ITK has started threads.
-    pool = ProcessPoolExecutor(workers, get_context("spawn"), initializer=_end_with_parent)
     try:
-        return list(with_progress(pool.map(function, inputs)))
+        with worker_pool(workers) as pool:
+            return list(with_progress(pool.map(function, inputs)))
     except BrokenExecutor:
         raise InputError(
             "A worker process died, most likely for lack of memory. Run again with fewer --workers; finished scans "
             "are kept."
         ) from None
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _end_with_parent() -> None:
-    """A killed parent cannot stop its workers, so each watches it."""
-
-    def watch() -> None:
-        if parent := parent_process():
-            parent.join()
-            os._exit(1)
-
-    Thread(target=watch, daemon=True).start()
 
 
 def _run(job: Job, output: Path, whole_scans: bool) -> _Outcome:

@@ -99,10 +99,14 @@ def segment_scans(
     device: str | None = None,
     probability_map: bool = False,
     share: tuple[int, int] = (0, 1),
+    workers: int | None = 1,
     progress: Progress | None = None,
     notify: Notify = logger.warning,
 ) -> list[Outcome]:
-    """`monai-lung segment`. `points` is a points file, or coordinates if there is only one scan."""
+    """`monai-lung segment`. `points` is a points file, or coordinates if there is only one scan.
+
+    With `workers` other than 1, a script needs the guard `if __name__ == "__main__":`. None is as many as fit.
+    """
     if structures and lungs is None:
         raise InputError("--structures chooses the lungs in an RTSTRUCT, so it needs --lungs.")
     sources, masks = scans_in(paths, series), None
@@ -117,7 +121,8 @@ def segment_scans(
     run = run_of(pipeline.models_as_run, probability_map)
     if points is None:
         run["min_diameter_mm"] = pipeline.min_diameter_mm
-    return run_batch(_SegmentJob(pipeline, run, points_by_scan, masks), sources, Path(output), share, progress, notify)
+    job = _SegmentJob(pipeline, run, points_by_scan, masks)
+    return run_batch(job, sources, Path(output), share, progress, notify, workers=1 if device else workers)
 
 
 @dataclass(frozen=True)

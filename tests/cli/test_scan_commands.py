@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from monai_lung.cli import build_parser, main
+from monai_lung.ct.reading import find_scans
 from monai_lung.ct.writing import write_volume
-from tests.dicom_series import GRID, contours_around, make_slices, save_slices, write_rtstruct
+from tests.dicom_series import GRID, contours_around, make_slices, save_slices, write_rtstruct, write_series
 from tests.threshold_models import (
     BALL_MM,
     CROP_GRID,
@@ -54,6 +55,17 @@ def test_a_search_imports_no_training_library():
 def test_points_as_people_paste_them():
     line = "segment ct --point -44 -.5 -1.2e+02 --point -1.5, −2, -3. --output out"
     assert build_parser().parse_args(line.split()).point == [[-44, -0.5, -120], [-1.5, -2, -3]]
+
+
+def test_a_batch_names_series_by_their_folders_and_says_a_repeated_warning_once(capsys):
+    for name in ("first", "second", "third"):
+        write_series(Path("scans", name, "1.2.3"), SliceThickness=5, PatientID=name)
+    write_points(Path("p.csv"), **{source.id: [tuple(GRID.to_mm((1, 1, 1)))] for source in find_scans([Path("scans")])})
+    assert main(["segment", "scans", "--points", "p.csv", "--workers", "1", "--output", "out"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.partition(":")[0] for line in lines[:3]] == ["[1/3] first", "[2/3] second", "[3/3] third"]
+    assert ["5.0 mm thick" in line for line in lines[:3]] == [True, False, False]
+    assert lines[-1].startswith("In 3 scans (first, second, third): ") and "5.0 mm thick" in lines[-1]
 
 
 def test_each_command_says_what_it_did(capsys):

@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import shutil
 import tracemalloc
@@ -186,6 +187,40 @@ def test_a_failing_rank_ends_only_when_every_scan_is_done(tmp_path, ct, out):
     points = write_points(tmp_path / "p.csv", a=[(500, 0, 0)], b=[BALL_MM])
     assert [outcome.source.id for outcome in run(ct.parent, out, points, share=(0, 2))] == ["a"]
     assert statuses(out) == {"a": ("failed", ""), "b": ("ok", "1")}
+
+
+def test_workers_give_the_tables_of_one_process_and_follow_renamed_scans(tmp_path, ct, out):
+    shipped = {"bundle": None}
+    for name in "bcd":
+        save(crop_scan(), ct.with_stem(name))
+    ct.with_stem("c").write_text("damaged")
+    points = write_points(tmp_path / "p.csv", a=[BALL_MM], b=[OTHER_BALL_MM], c=[BALL_MM], d=[BALL_MM, OTHER_BALL_MM])
+    run(ct.parent, tmp_path / "alone", points, **shipped)
+    outcomes = run(ct.parent, out, points, workers=2, **shipped)
+    assert [(each.name, each.failed) for each in outcomes] == [("a", False), ("b", False), ("c", True), ("d", False)]
+    assert len(rows_of(out / "nodules.csv")) == 4
+    for table in ("nodules.csv", "scans.csv"):
+        assert rows_of(out / table) == rows_of(tmp_path / "alone" / table)
+
+    ct.with_stem("c").unlink()
+    ct.with_stem("d").rename(ct.with_stem("e"))
+    mask_lungs([ct.parent], out, workers=2)
+    assert statuses(out) == {"a": ("ok", "1"), "b": ("ok", "1"), "c": ("failed", ""), "e": ("ok", "2")}
+
+
+def dense_unless_in_a_worker(images):
+    if multiprocessing.parent_process():
+        os._exit(9)
+    return dense(images)
+
+
+def test_the_scans_of_a_worker_that_dies_are_done_all_the_same(tmp_path, ct, out):
+    shutil.copy(ct, ct.with_stem("b"))
+    points, told = write_points(tmp_path / "p.csv", a=[BALL_MM], b=[BALL_MM]), []
+    fatal = replace(outliner(), predict=dense_unless_in_a_worker)
+    run(ct.parent, out, points, bundle=fatal, workers=2, notify=told.append)
+    assert statuses(out) == {"a": ("ok", "1"), "b": ("ok", "1")}
+    assert "worker process died" in told[0]
 
 
 def test_no_scan_stays_in_memory(tmp_path, out):

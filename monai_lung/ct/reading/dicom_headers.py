@@ -65,6 +65,7 @@ class DicomImage:
     patient_id: str
     study_uid: str
     series_uid: str
+    class_and_instance_uid: tuple[str, str]
     description: str
     kernel: str
     unit: str
@@ -245,6 +246,7 @@ def _parse(file: BinaryIO, path: Path) -> DicomFile:
         patient_id=patient_id,
         study_uid=study_uid,
         series_uid=series_uid,
+        class_and_instance_uid=(_text(dataset.get("SOPClassUID")), _text(dataset.get("SOPInstanceUID"))),
         description=_text(look_up([dataset], "SeriesDescription")),
         kernel=_text(look_up(groups[0], "ConvolutionKernel")),
         unit=_text(look_up(groups[0], "RescaleType")).upper(),

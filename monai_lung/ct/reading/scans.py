@@ -66,6 +66,9 @@ def _read_series(source: ScanSource) -> Scan:
         kernel=slices[0].image.kernel,
         notes=source.notes + stack.notes,
         source_slices=stack.source,
+        source_images=tuple(
+            (*one.image.class_and_instance_uid, one.index + 1 if len(one.image.frames) > 1 else None) for one in slices
+        ),
     )
     hu = as_hu(read_slices(stack.slices), source.path)
     return Scan.from_stored(stack.source.values_on_grid(hu, AIR_HU), stack.source.grid, info)

@@ -12,6 +12,7 @@ from monai_lung.ct.interpolation import interpolate
 from monai_lung.ct.lungs import NoLungsError, segment_lungs
 from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU
 from monai_lung.ct.lungs.thinned import CoarseLungs
+from monai_lung.ct.parallel import one_ahead
 from monai_lung.ct.resample import resample
 from monai_lung.ct.scan import Scan
 from monai_lung.ct.slabs import enlarged, scale_model, to_slabs
@@ -46,7 +47,7 @@ def find(result: Result, model: Model) -> None:
 def find_candidates(scan: Scan, lungs: np.ndarray | None, predict: Predict, settings: FindSettings) -> list[Candidate]:
     """Candidates at or above the threshold, most probable first. With no `lungs`, the whole image is searched."""
     candidates = []
-    for scale, model, model_lungs in scale_models(scan, lungs, settings):
+    for scale, model, model_lungs in one_ahead(scale_models(scan, lungs, settings)):
         region = searched_region(model_lungs, model.grid, scale)
         spacing_mm, box = model.grid.spacing_mm.round(4), search_box(model.grid, region)
         slabs = to_slabs(model.hu[box], spacing_mm[0], settings.slab_mm, settings.window_hu)
@@ -124,21 +125,26 @@ def search(
     shape = ((np.array(slabs.shape) - 1) // steps + 1).astype(int)
     offsets = settings.channel_offsets(spacing_mm[0])
     probability = np.zeros(shape, np.float32)
-    for start in range(0, shape[0], SLICES_PER_BATCH):
-        indices = np.arange(start, min(start + SLICES_PER_BATCH, shape[0])) * stride
-        rows, columns = slice(0, shape[1]), slice(0, shape[2])
-        if lungs is not None:
-            shadow = lungs[indices].any(axis=0)
-            if not shadow.any():
-                continue
-            box, reach = bounding_box(shadow), CONTEXT_MM / settings.pixel_mm
-            stop = np.array([part.stop for part in box])
-            rows, columns = box_around(corner_of(box) / steps[1:] - reach, stop / steps[1:] + reach, tuple(shape[1:]))
-        needed, places = np.unique(indices[:, None] + offsets, return_inverse=True)
-        planes = interpolate(slabs[np.clip(needed, 0, len(slabs) - 1)], np.r_[columns] * steps[2], 2)
-        planes = interpolate(planes, np.r_[rows] * steps[1], 1) / 255
-        planes[(needed < 0) | (needed >= len(slabs))] = 0
-        probability[start : start + len(indices), rows, columns] = predict(planes[places.reshape(len(indices), -1)])
+
+    def batches() -> Iterator[tuple[Box, np.ndarray]]:
+        for start in range(0, shape[0], SLICES_PER_BATCH):
+            indices = np.arange(start, min(start + SLICES_PER_BATCH, shape[0])) * stride
+            rows, columns = slice(0, shape[1]), slice(0, shape[2])
+            if lungs is not None:
+                shadow = lungs[indices].any(axis=0)
+                if not shadow.any():
+                    continue
+                box, reach = bounding_box(shadow), CONTEXT_MM / settings.pixel_mm
+                first, stop = corner_of(box) / steps[1:], np.array([part.stop for part in box]) / steps[1:]
+                rows, columns = box_around(first - reach, stop + reach, tuple(shape[1:]))
+            needed, places = np.unique(indices[:, None] + offsets, return_inverse=True)
+            planes = interpolate(slabs[np.clip(needed, 0, len(slabs) - 1)], np.r_[columns] * steps[2], 2)
+            planes = interpolate(planes, np.r_[rows] * steps[1], 1) / 255
+            planes[(needed < 0) | (needed >= len(slabs))] = 0
+            yield (slice(start, start + len(indices)), rows, columns), planes[places.reshape(len(indices), -1)]
+
+    for place, images in one_ahead(batches()):
+        probability[place] = predict(images)
     return probability, steps
 
 
