@@ -28,12 +28,7 @@ def points_for(
             raise InputError(f"{path} does not say which of the {len(scan_ids)} scans it is for. Give that scan alone.")
         return {scan_ids[0]: read_markups(path)}
     rows = read_table(path, COLUMNS)
-    # Ids differ by more than letter case, so ignoring it cannot confuse two scans.
-    ids = {scan_id.casefold(): scan_id for scan_id in scan_ids}
-    ids = {f"'{key}": scan_id for key, scan_id in ids.items()} | ids  # as our tables write what looks like a formula
-    named = {
-        name: ids.get(name.casefold()) or ids.get(_as_id(name).casefold()) for name in {_scan_name(row) for row in rows}
-    }
+    named = ids_named_in(rows, scan_ids)
     points: dict[str, list[Point]] = {}
     for row in rows:
         if scan_id := named[row["seriesuid"]]:
@@ -52,6 +47,16 @@ def points_for(
             f"{', '.join(map(repr, names[:MOST_NAMES_LISTED]))}{more}."
         )
     return points
+
+
+def ids_named_in(rows: Sequence[Row], scan_ids: Sequence[str]) -> dict[str, str | None]:
+    """The scan that each seriesuid in a table stands for, if any."""
+    # Ids differ by more than letter case, so ignoring it cannot confuse two scans.
+    ids = {scan_id.casefold(): scan_id for scan_id in scan_ids}
+    ids = {f"'{key}": scan_id for key, scan_id in ids.items()} | ids  # as our tables write what looks like a formula
+    return {
+        name: ids.get(name.casefold()) or ids.get(_as_id(name).casefold()) for name in {_scan_name(row) for row in rows}
+    }
 
 
 def _as_id(name: str) -> str:

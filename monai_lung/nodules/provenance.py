@@ -26,18 +26,18 @@ def with_slice_cautions(nodule: Nodule, scan: Scan) -> Nodule:
 
 def has_thick_slices(scan: Scan, box: Box | None = None) -> bool:
     """Throughout, or at `box`, where slices may be missing."""
-    return round(max(_slice_mm(scan), (box and scan.gap_mm_at(box)) or 0), 1) > THICKEST_MM
+    return round(max(slice_mm(scan), (box and scan.gap_mm_at(box)) or 0), 1) > THICKEST_MM
 
 
 def scan_notes(scan: Scan) -> list[str]:
     """Whole sentences that hold whatever is found in the scan."""
     thick = (
-        f"The slices are {_slice_mm(scan):.1f} mm thick or apart. Over {THICKEST_MM} mm, "
+        f"The slices are {slice_mm(scan):.1f} mm thick or apart. Over {THICKEST_MM} mm, "
         "sizes are less reliable and small nodules are easily missed."
     )
     return [*scan.info.notes, *([thick] if has_thick_slices(scan) else [])]
 
 
-def _slice_mm(scan: Scan) -> float:
+def slice_mm(scan: Scan) -> float:
     """Along any axis, since a scan may have been stored as coronal or sagittal slices."""
     return max(float(scan.grid.spacing_mm.max()), scan.info.slice_thickness_mm or 0)
