@@ -20,6 +20,7 @@ QUICK = (
     "stored/test_names.py",
     "stored/test_results.py",
     "test_imports.py",
+    "workflows/test_follow.py",
 )
 
 

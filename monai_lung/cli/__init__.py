@@ -12,6 +12,7 @@ from monai_lung.cli import (
     demo,
     evaluate,
     finetune,
+    follow,
     lungs,
     measure,
     prepare,
@@ -32,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    on_scans = (segment, review, lungs, measure, remove)
+    on_scans = (segment, review, follow, lungs, measure, remove)
     for command in (*on_scans, prepare, evaluate, bundles, finetune, compare, share, demo):
         command.add_command(subparsers)
     return parser

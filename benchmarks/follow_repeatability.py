@@ -1,0 +1,59 @@
+"""How well volumes repeat, by size and slice thickness: the source of the limits in nodules/follow/growth.py.
+
+    python benchmarks/follow_repeatability.py DATA
+
+It takes training cubes of every type, since benchmarks/follow.py tests the limits on the validation cubes.
+"""
+
+import json
+import sys
+from collections import Counter, defaultdict
+from itertools import combinations_with_replacement
+from pathlib import Path
+
+import numpy as np
+
+from monai_lung.ct.reading import read_mask, read_scan
+from monai_lung.nodules.outline import OutlineSettings, outline_points
+from monai_lung.scoring.repeatability import rescan
+from monai_lung.workflows.loading import load_pipeline
+
+SLICES_MM = (1.25, 2.5, 5.0)
+SIZES_MM = (3, 5, 6, 8, 12, 25)  # of the readers' outline, as a sphere
+CUBES_PER_SIZE = 30
+
+
+def main(data: Path) -> None:
+    outliner = load_pipeline(search=False).models["outliner"]
+    settings, rng = OutlineSettings(**outliner.settings), np.random.default_rng(0)
+    items = json.loads((data / "cubes/datalist.json").read_text())["training"]
+    taken, ratios = Counter[int](), defaultdict(list)
+    for item in rng.permutation(items):
+        scan = read_scan(data / "cubes" / item["image"])
+        voxels = np.argwhere(read_mask(data / "cubes" / item["label"], scan))
+        size = int(np.digitize(np.cbrt(6 / np.pi * len(voxels) * scan.grid.voxel_mm3), SIZES_MM))
+        if not 0 < size < len(SIZES_MM) or taken[size] == CUBES_PER_SIZE:
+            continue
+        taken[size] += 1
+        centre_mm = scan.grid.to_mm(voxels.mean(axis=0))
+        scans = [rescan(scan, centre_mm, slice_mm, rng) for slice_mm in np.repeat(SLICES_MM, 2)]
+        drawn = [outline_points(each, [(0, 0, 0)], outliner.predict, settings) for each in scans]
+        for first, second in combinations_with_replacement(range(len(SLICES_MM)), 2):
+            pair = drawn[2 * first], drawn[2 * second + 1]
+            if all(each.outlined for each in pair):
+                before, after = (np.count_nonzero(each.labels) * each.scan.grid.voxel_mm3 for each in pair)
+                unsure = any(each.nodules[0].unsure for each in pair)
+                kind = "unsure" if unsure else f"{SIZES_MM[size - 1]:2} to {SIZES_MM[size]:2} mm"
+                ratios[f"{kind}, slices of {SLICES_MM[first]} and {SLICES_MM[second]} mm"].append(after / before)
+
+    print("1.96 times the root mean square of the log ratio of two volumes, and its 95th percentile")
+    for group in sorted(ratios):
+        logs = np.log(ratios[group])
+        print(
+            f"{group}, {len(logs)} outlined: {1.96 * np.sqrt(np.mean(logs**2)):.2f}, "
+            f"{np.percentile(np.abs(logs), 95):.2f}, mean {logs.mean():+.2f}"
+        )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,69 @@
+"""Whether a nodule's volume has changed by more than a second scan of an unchanged one would show."""
+
+import math
+from dataclasses import dataclass
+
+from monai_lung.ct.scan import Scan
+from monai_lung.nodules.nodule import Nodule
+from monai_lung.nodules.provenance import slice_mm
+
+GREW, STABLE, SHRANK, NEW, GONE = "grew", "stable", "shrank", "new", "gone"
+LEAST_CHANGE = 0.25  # up or down: what published rescans on one day show
+UNLIKE_SLICES = 1.2  # the ratio of two thicknesses
+UNLIKE_LIMIT = 0.15  # of the log ratio, in quadrature for each difference. A judgement, for kernels and outliners
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The later volume over the earlier, with its 95% interval, and what widened that."""
+
+    ratio: float
+    low: float
+    high: float
+    unlike: list[str]
+
+    @property
+    def change(self) -> str:
+        return GREW if self.low > 1 else SHRANK if self.high < 1 else STABLE
+
+    def doubling_days(self, days: float) -> tuple[float | None, float | None, float | None]:
+        """With its interval; negative for halving. Of a stable nodule only the shortest possible one is known."""
+        if self.change == STABLE:
+            return None, days / math.log2(self.high) if self.high > 1 else None, None
+        return days / math.log2(self.ratio), days / math.log2(self.high), days / math.log2(self.low)
+
+
+def repeat_limit(diameter_mm: float, slice_mm: float) -> float:
+    """The log ratio within which 95% of repeated volumes lie.
+
+    It follows benchmarks/follow_repeatability.py, which outlines 150 nodules twice at each thickness. With slices of
+    1.25, 2.5 and 5 mm that gave 0.10, 0.33 and 0.50 at 3 to 5 mm, 0.10, 0.21 and 0.68 at 5 to 6 mm, 0.06, 0.14 and
+    0.56 at 6 to 8 mm, 0.04, 0.13 and 0.39 at 8 to 12 mm, and about 0.08 above.
+    """
+    return 0.1 + 0.7 * (slice_mm / diameter_mm) ** 1.5
+
+
+def growth_of(earlier: Nodule, earlier_scan: Scan, later: Nodule, later_scan: Scan) -> Growth | None:
+    """None if either size is only a lower bound."""
+    if earlier.cut_by_edge or later.cut_by_edge:
+        return None
+    assert earlier.diameter_mm and later.diameter_mm
+    slices_mm = [
+        max(slice_mm(scan), (nodule.box and scan.gap_mm_at(nodule.box)) or 0)
+        for nodule, scan in ((earlier, earlier_scan), (later, later_scan))
+    ]
+    kernels = [scan.info.kernel for scan in (earlier_scan, later_scan)]
+    outliners = [nodule.drawn_by.get("outliner", {}).get("weights_sha256") for nodule in (earlier, later)]
+    differences = {
+        "slices of {:.3g} and {:.3g} mm".format(*slices_mm): max(slices_mm) > UNLIKE_SLICES * min(slices_mm),
+        "the kernels {} and {}".format(*kernels): all(kernels) and kernels[0] != kernels[1],
+        "outlines by two sets of weights" if all(outliners) else "one outline of yours": outliners[0] != outliners[1],
+    }
+    unlike = [name for name, differs in differences.items() if differs]
+    limit = repeat_limit(math.sqrt(earlier.diameter_mm * later.diameter_mm), max(slices_mm))
+    rise, fall = (
+        math.exp(math.hypot(max(limit, abs(math.log1p(least))), UNLIKE_LIMIT * math.sqrt(len(unlike))))
+        for least in (LEAST_CHANGE, -LEAST_CHANGE)
+    )
+    ratio = (later.diameter_mm / earlier.diameter_mm) ** 3
+    return Growth(ratio, ratio / rise, ratio * fall, unlike)

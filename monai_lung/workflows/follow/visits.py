@@ -1,0 +1,102 @@
+"""Whose each scan is and when it was taken. No message quotes a PatientID."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from monai_lung.ct.points import ids_named_in
+from monai_lung.ct.reading import ScanSource
+from monai_lung.ct.reading.dicom_headers import quiet_pydicom, read_dataset
+from monai_lung.ct.tables import Row, read_table
+from monai_lung.errors import InputError
+from monai_lung.results.tables import Notify
+
+TABLE_ADVICE = "Give --dates a table with the columns seriesuid, patient and date."
+_YEAR_FIRST = re.compile(r"(\d{4})(?:(\d\d)(\d\d)|[-/.](\d\d?)[-/.](\d\d?))([ T]\d\d?:.*)?")
+_YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})([ T]\d\d?:.*)?")
+
+
+@dataclass(frozen=True)
+class Visit:
+    id: str
+    patient: str = ""
+    day: int | None = None  # only differences count
+    time: str = ""  # orders the scans of one day
+
+
+def visits_of(sources: Sequence[ScanSource], table: Path | None, notify: Notify) -> list[Visit]:
+    """From the DICOM headers, but for what the table says."""
+    visits = {source.id: _from_header(source) for source in sources}
+    told: dict[str, Visit] = {}
+    rows = read_table(table, ["seriesuid", "date"], ["patient"]) if table else []
+    ids = ids_named_in(rows, list(visits))
+    for row in rows:
+        if scan_id := ids[row["seriesuid"]]:
+            patient = next((row[name] for name in row if re.fullmatch(r"patient[ _-]?(id)?", name)), "")
+            own = visits[scan_id]
+            visits[scan_id] = replace(own, patient=patient or own.patient, day=_day_in(row) if row["date"] else own.day)
+            if told.setdefault(scan_id, visits[scan_id]) != visits[scan_id]:
+                raise InputError(f"{row.where}: an earlier row gives this scan another date or patient. Keep one.")
+    if table and not told:
+        raise InputError(
+            f"{table} names none of the scans. Its seriesuid must be a scan's id, such as {sources[0].id}."
+        )
+    if unused := [row["seriesuid"] for row in rows if not ids[row["seriesuid"]]]:
+        notify(f"{len(unused)} of the {len(rows)} rows in {table} name no scan here. The first has {unused[0]!r}.")
+    return list(visits.values())
+
+
+def as_pair(earlier: Visit, later: Visit, days: int | None, notify: Notify) -> list[Visit]:
+    """Two scans in the order that the user gave."""
+    if earlier.patient and later.patient and earlier.patient != later.patient:
+        raise InputError(
+            f"{earlier.id} and {later.id} have different PatientIDs, so they are not one patient's. "
+            f"If they are, name that patient for both. {TABLE_ADVICE}"
+        )
+    dated = None if earlier.day is None or later.day is None else later.day - earlier.day
+    if dated and dated < 0:
+        raise InputError(
+            f"The scans are in the wrong order: {earlier.id} was taken {-dated} days after {later.id}. "
+            "Give the earlier one first."
+        )
+    if days is not None and dated and dated != days:
+        notify(f"By their dates the scans are {dated} days apart, but your {days} days are used.")
+    return [replace(earlier, day=0), replace(later, day=dated if days is None else days)]
+
+
+def by_patient(visits: Sequence[Visit]) -> list[list[Visit]]:
+    """Each patient's scans by date. Those that lack a date or a patient cannot be placed, and are left out."""
+    patients = defaultdict(list)
+    for visit in visits:
+        if visit.patient and visit.day is not None:
+            patients[visit.patient].append(visit)
+    return [sorted(own, key=lambda visit: (visit.day, visit.time, visit.id)) for own in patients.values()]
+
+
+def _from_header(source: ScanSource) -> Visit:
+    visit = Visit(source.id, source.patient_id or "")
+    if source.dicom_images:
+        with quiet_pydicom(), suppress(ValueError):  # anonymisers empty the date
+            header = read_dataset(source.dicom_images[0].path, stop_before_pixels=True)
+            day = date.fromisoformat(re.sub(r"\D", "", str(header.get("StudyDate")))).toordinal()
+            return replace(visit, day=day, time=str(header.get("StudyTime") or ""))
+    return visit
+
+
+def _day_in(row: Row) -> int:
+    text, readings, days = row["date"], [], set()
+    if found := _YEAR_FIRST.fullmatch(text):
+        readings = [(found[1], found[2] or found[4], found[3] or found[5])]
+    elif found := _YEAR_LAST.fullmatch(text):
+        readings = [(found[3], found[2], found[1]), (found[3], found[1], found[2])]
+    for reading in readings:
+        with suppress(ValueError):
+            days.add(date(*map(int, reading)).toordinal())
+    if len(days) != 1:
+        fault = "could have the day or the month first" if days else "cannot be read"
+        raise InputError(f"{row.where}: the date {text!r} {fault}. Write it as year-month-day, such as 2020-03-24.")
+    return days.pop()

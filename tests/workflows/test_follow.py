@@ -1,0 +1,221 @@
+import math
+import shutil
+
+import pydicom
+import pytest
+
+from monai_lung.cli import main
+from monai_lung.ct.scan import Scan
+from monai_lung.errors import InputError
+from monai_lung.results import Results
+from monai_lung.workflows.follow import follow_results, follow_scans
+from monai_lung.workflows.segment import segment_scans
+from tests.dicom_series import write_series
+from tests.follow_ups import PLACES_MM, chest, place_of
+from tests.threshold_models import load_stand_in, rows_of, save
+
+SIZES_MM = ({"a": 14, "b": 12, "c": 18, "d": 12}, {"a": 14, "b": 17, "c": 12, "e": 10})
+CHANGES = {"a": "stable", "b": "grew", "c": "shrank", "d": "gone", "e": "new"}
+
+
+@pytest.fixture(autouse=True)
+def stand_ins(monkeypatch):
+    monkeypatch.setattr("monai_lung.workflows.loading.load_model", load_stand_in)
+
+
+def dicom(folder, visit, date, sizes_mm, patient=0, **tags):
+    scan = chest(visit, patient, **sizes_mm)
+    uids = {"StudyInstanceUID": f"1.2.{patient}.{visit}", "SeriesInstanceUID": f"1.3.{patient}.{visit}"}
+    write_series(folder, scan.hu, scan.grid, **{"StudyDate": date, "PatientID": f"P{patient}"} | uids | tags)
+    return folder
+
+
+def volumes(folder, earlier_mm, later_mm):
+    return save(chest(0, **earlier_mm), folder / "before.nii"), save(chest(1, **later_mm), folder / "after.nii")
+
+
+def by_place(rows, visit=1):
+    named = {}
+    for row in rows:
+        point_mm = [float(row[f"coord{axis}"]) for axis in "XYZ"]
+        (name,) = (name for name in PLACES_MM if math.dist(point_mm, place_of(name, visit)) < 3)
+        assert named.setdefault(name, row) is row
+    return named
+
+
+def changes(rows, visit=1):
+    return {name: row["change"] for name, row in by_place(rows, visit).items()}
+
+
+def tracking_uids(folder):
+    items = pydicom.dcmread(folder / "sr.dcm").iterall()
+    groups = [each.value for each in items if each.keyword == "ContentSequence"]
+    names = ("Tracking Identifier", "Tracking Unique Identifier")
+    found = [{item.ConceptNameCodeSequence[0].CodeMeaning: item for item in group} for group in groups]
+    return {each[names[0]].TextValue.split()[-1]: each[names[1]].UID for each in found if names[0] in each}
+
+
+def test_two_dicom_scans(tmp_path, capsys):
+    scans = dicom(tmp_path / "x", 0, "20200101", SIZES_MM[0]), dicom(tmp_path / "y", 1, "20200410", SIZES_MM[1])
+    out = tmp_path / "out"
+    assert main(["follow", *map(str, scans), "--output", str(out)]) == 0
+    assert "1 grew" in capsys.readouterr().out
+    rows = rows_of(out / "growth.csv")
+    assert changes(rows) == CHANGES
+    grown = by_place(rows)["b"]
+    assert float(grown["later_volume_mm3"]) == pytest.approx(math.pi / 6 * 17**3, rel=0.05)
+    assert float(grown["diameter_change_mm"]) == pytest.approx(5, abs=0.3)
+    low, days, high = (float(grown[f"doubling_time{end}_days"]) for end in ("_low", "", "_high"))
+    assert low < days < high and days == pytest.approx(100 / math.log2((17 / 12) ** 3), rel=0.05)
+
+    before, after = (tracking_uids(out / grown[column]) for column in ("earlier_seriesuid", "seriesuid"))
+    pairs = {(a, b) for a in before for b in after if before[a] == after[b]}
+    assert pairs == {(row["earlier_label"], row["later_label"]) for row in map(by_place(rows).get, "abc")}
+    page = (out / "growth.html").read_text(encoding="utf-8")
+    assert page.count("<image") == 5 * 2 * 2 and page.count('class="curve"') == 5
+    assert not any(secret in page for secret in ("Secret", "20200410", "2020-04-10"))
+
+    files = {path: path.read_bytes() for path in (*out.glob("growth.*"), *out.glob("*/*.dcm"))}
+    assert main(["follow", *map(str, scans), "--output", str(out)]) == 0
+    assert files == {path: path.read_bytes() for path in files}
+
+
+@pytest.mark.parametrize(
+    ("date", "tags", "cause"), [("20190101", {}, "wrong order"), ("20210101", {"PatientID": "Q"}, "PatientIDs")]
+)
+def test_refusals_come_before_any_work(tmp_path, date, tags, cause):
+    scans = dicom(tmp_path / "x", 0, "20200101", {}), dicom(tmp_path / "y", 1, date, {}, **tags)
+    with pytest.raises(InputError, match=cause):
+        follow_scans(*scans, tmp_path / "out", days=90)
+    with pytest.raises(InputError, match="same scan"):
+        follow_scans(scans[0], scans[0], tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_two_patients_volume_files_fail_to_register(tmp_path):
+    scans = save(chest(0, a=12), tmp_path / "x.nii"), save(chest(1, patient=1, a=12), tmp_path / "y.nii")
+    with pytest.raises(InputError, match="registration of x and y failed"):
+        follow_scans(*scans, tmp_path / "out", days=90)
+    assert not (tmp_path / "out/growth.csv").exists()
+
+
+def test_two_kernels_of_one_day(tmp_path):
+    scans = [dicom(tmp_path / name, n, "20200101", {"a": 14}, ConvolutionKernel=name) for n, name in enumerate("BL")]
+    (row,) = follow_scans(*scans, tmp_path / "out").rows
+    assert (row["change"], row["days"], row["doubling_time_low_days"]) == ("stable", 0, None)
+    assert "kernels B and L" in row["message"]
+
+
+def test_what_one_search_missed_is_neither_new_nor_gone(tmp_path):
+    scans, out = volumes(tmp_path, {"a": 16, "b": 10}, {"a": 10, "b": 16}), tmp_path / "out"
+    for _ in range(2):
+        rows = follow_scans(*scans, out, days=90, min_diameter_mm=14).rows
+        assert changes(rows) == {"a": "shrank", "b": "grew"}
+        assert "In the earlier scan it was found only by looking" in by_place(rows)["b"]["message"]
+        assert [row["label"] for row in rows_of(out / "nodules.csv")] == ["1", "2", "1", "2"]
+
+
+def test_a_nodule_outside_the_other_scan_is_not_gone(tmp_path):
+    earlier, later = chest(0, a=12, b=12), chest(2, a=12, b=12)
+    box = (slice(0, 31), slice(0, 72), slice(0, 100))
+    later = Scan.from_stored(later.hu[box], later.grid.crop(box))
+    rows = follow_scans(save(earlier, tmp_path / "x.nii"), save(later, tmp_path / "y.nii"), tmp_path / "out").rows
+    assert sorted(row["change"] or row["message"].partition(",")[0] for row in rows) == [
+        "Its place is outside the later scan",
+        "stable",
+    ]
+    assert all(row["days"] is None and "give --days" in row["message"] for row in rows)
+
+
+def test_decisions_are_respected(tmp_path):
+    scans, out = volumes(tmp_path, *[{"a": 14, "b": 12, "c": 12}] * 2), tmp_path / "out"
+    first = by_place(follow_scans(*scans, out, days=90).rows)
+    results = Results(out)
+    with results.edit("before") as findings:
+        findings.reject(first["a"]["earlier_label"], first["b"]["earlier_label"])
+    with results.edit("after") as findings:
+        findings.reject(first["a"]["later_label"])
+        region = findings.outlines[first["c"]["later_label"]]
+        half = region.mask.copy()
+        half[: len(half) // 2 + 1] = False
+        findings.correct(first["c"]["later_label"], half, results.scan("after"), region.box)
+    rows = {row["later_label"]: row for row in follow_scans(*scans, out, days=90).rows}
+    rejected_once, corrected = (rows.pop(first[name]["later_label"]) for name in "bc")
+    assert not rows and len(results.findings("before").outlines) == 1
+    assert rejected_once["change"] is None and "You rejected it in the earlier scan" in rejected_once["message"]
+    assert corrected["change"] == "shrank" and "one outline of yours" in corrected["message"]
+
+
+def test_a_folder_of_results_is_followed_by_patient_and_date(tmp_path, capsys):
+    scans, results, out = tmp_path / "scans", tmp_path / "results", tmp_path / "out"
+    for visit, date, size_mm in ((2, "20200101", 14), (0, "20200301", 14.8), (1, "20200601", 15.7)):
+        dicom(scans / str(visit), visit, date, {"a": size_mm} | ({"b": 12} if visit < 2 else {}))
+    dicom(scans / "3", 3, "20200101", {}, patient=1)
+    dicom(scans / "4", 4, "20200201", {}, patient=2, PatientID="P1")
+    segment_scans([scans], results)
+    assert main(["follow", str(results), "--output", str(out)]) == 1
+    assert "registration" in capsys.readouterr().err
+    rows = rows_of(out / "growth.csv")
+    assert [(row["nodule"], row["days"], row["change"], row["change_since_first"]) for row in rows] == [
+        ("1", "60", "stable", "stable"),
+        ("1", "92", "stable", "grew"),
+        ("2", "60", "new", ""),
+        ("2", "92", "stable", "stable"),
+    ]
+    assert len({uid for visit in range(3) for uid in tracking_uids(results / f"1.3.0.{visit}").values()}) == 2
+    (page,) = (out / "growth-reports").iterdir()
+    assert f"growth-reports/{page.name}" in (out / "growth.html").read_text(encoding="utf-8")
+
+
+@pytest.fixture(scope="module")
+def segmented(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("follow")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("monai_lung.workflows.loading.load_model", load_stand_in)
+        segment_scans(volumes(folder, {"b": 12}, {"b": 17}), folder / "results")
+    return folder / "results"
+
+
+@pytest.fixture
+def with_table(segmented, tmp_path):
+    def follow(text):
+        (tmp_path / "dates.csv").write_text(text, encoding="utf-8")
+        results = shutil.copytree(segmented, tmp_path / "results")
+        return follow_results(results, tmp_path / "out", dates=tmp_path / "dates.csv")
+
+    return follow
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "seriesuid,patient,date\nafter,7,2020-03-24\nbefore,7,2020-01-14",
+        "\ufeffScan ID;Date\nBEFORE.nii;14.01.2020\n\nafter;24.03.2020 09:30",
+    ],
+)
+def test_dates_from_a_table(with_table, text):
+    (followed,) = with_table(text)
+    assert [(row["change"], row["days"]) for row in followed.rows] == [("grew", 70)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("before,7,01/02/2020\nafter,7,03/04/2020", "line 2.*day or the month first"),
+        ("before,7,2020-01-01\nafter,7,soon", "line 3.*cannot be read"),
+        ("before,7,2020-01-01\nbefore,7,2020-02-01", "line 3.*another date"),
+        ("before,7,2020-01-01\nafter,7,", "after: Its date is not known"),
+        ("before,7,2020-01-01\nafter,8,2020-02-01", "PatientIDs differ"),
+        ("other,7,2020-01-01", "names none of the scans"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(with_table, rows, cause):
+    with pytest.raises(InputError, match=cause):
+        with_table(f"seriesuid,patient,date\n{rows}")
+
+
+def test_a_users_file_is_not_overwritten(segmented, tmp_path):
+    (tmp_path / "growth.csv").write_text("mine")
+    with pytest.raises(InputError, match="will not be overwritten"):
+        follow_results(segmented, tmp_path)
+    assert (tmp_path / "growth.csv").read_text() == "mine"
