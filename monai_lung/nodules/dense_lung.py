@@ -6,6 +6,7 @@ from monai_lung.ct.boxes import box_around
 from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU
 from monai_lung.ct.lungs.solid import solid_cores
 from monai_lung.ct.lungs.thinned import SIDES
+from monai_lung.nodules.measure.specks import MIN_DIAMETER_MM
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.result import Result
 
@@ -18,15 +19,18 @@ LEAST_SHARE_OF_OTHER_LUNG = 0.5
 
 def note_dense_lung(result: Result, finder: Model) -> None:
     scan = result.scan
+    # A speck, which is not reported, must not stand for the mass that it lies in.
+    large = [nodule.label for nodule in result.nodules if (nodule.long_axis_mm or 0) >= MIN_DIAMETER_MM]
     for candidate in result.candidates:
         voxel, reach = scan.voxel_at(candidate.point_mm), NEAR_OUTLINE_MM / scan.grid.spacing_mm
-        if candidate.scale > 1 and not result.labels[box_around(voxel - reach, voxel + reach, scan.hu.shape)].any():
+        near = result.labels[box_around(voxel - reach, voxel + reach, scan.hu.shape)]
+        if candidate.scale > 1 and not np.isin(near, large).any():
             place = ", ".join(f"{value:.0f}" for value in candidate.point_mm)
             result.notes.append(f"There may be a mass at ({place}) that could not be outlined. Look at it.")
     if not (lungs := result.lungs):
         return
     thinned = tuple(slice(None, None, step) for step in lungs.steps)
-    hu, outlined, voxel_ml = scan.hu[thinned], result.labels[thinned] > 0, lungs.grid.voxel_mm3 / 1000
+    hu, outlined, voxel_ml = scan.hu[thinned], np.isin(result.labels[thinned], large), lungs.grid.voxel_mm3 / 1000
     sizes = {value: np.count_nonzero((lungs.labels == value) | outlined) for value in SIDES}
     for value, side in SIDES.items():
         lung = (lungs.labels == value) & ~outlined
