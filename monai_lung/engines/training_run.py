@@ -33,6 +33,7 @@ from monai_lung.errors import InputError
 from monai_lung.files import sha256_of, written_whole
 from monai_lung.losses import AnyLoss
 from monai_lung.model_kinds import kind_with
+from monai_lung.nodules.model import Model
 
 logger = logging.getLogger(__name__)
 
@@ -95,6 +96,7 @@ class TrainingRun:
         lr_scheduler: torch.optim.lr_scheduler.LRScheduler,
         start_from: str | None = None,
         cache_dir: str | None = None,
+        finder: Model | None = None,
     ) -> None:
         ranks.refuse_unjoined_ranks("multi_gpu_train")
         self.source = BundleFolder(Path(bundle_root))
@@ -113,6 +115,8 @@ class TrainingRun:
             "start_from": self.starting_weights and sha256_of(self.starting_weights),
             "processes": ranks.rank_count(),
         }
+        if finder:  # the check learns from its mistakes
+            self.recipe["detector"] = _digest([finder.weights_sha256, finder.settings])
         first, *others = ranks.gathered(self.recipe)
         if differing := {key for other in others for key in first | other if first.get(key) != other.get(key)}:
             raise InputError(f"The processes were not given the same run. They differ in {sorted(differing)}.")
@@ -347,7 +351,11 @@ def _weights_at(path: Path) -> Path:
 
 
 def _changes(old: Config, new: Config) -> list[str]:
-    said = {"data": "the training or validation data has changed", "start_from": "--start_from gives other weights"}
+    said = {
+        "data": "the training or validation data has changed",
+        "start_from": "--start_from gives other weights",
+        "detector": "--detector gives another finder",
+    }
     return [
         said.get(key) or f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
         for key in sorted(old.keys() | new.keys())

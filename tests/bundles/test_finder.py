@@ -123,6 +123,13 @@ def test_a_check_learns_to_tell_what_the_finder_cannot(finder, trained, crops, s
     recipe = {"epochs": 1, "steps_per_epoch": 60, "batch_size": 8, "learning_rate": 0.01, "mlflow": False}
     recipe |= {"network_def#channels": [4, 8, 8], "network_def#num_res_units": 0, "detector": finder}
     run(shipped_bundle(CHECK), ["train"], dataset_dir=data, output_dir=tmp_path / "check", **recipe)
+    other, again = shutil.copytree(finder, tmp_path / "moved"), {"dataset_dir": data, "output_dir": tmp_path / "check"}
+    run(shipped_bundle(CHECK), ["train"], **again, **recipe | {"detector": other})
+    with edited_json(other / "configs/inference.json") as config:
+        config["settings"]["scales"] = [1, 2]
+    for detector in (other, None):
+        with pytest.raises(InputError, match=r"different run: --detector gives another finder\."):
+            run(shipped_bundle(CHECK), ["train"], **again, **recipe | {"detector": detector})
 
     scan = read_scan(data / "image/Doe-test-0.nii.gz")
     truth = read_mask(data / "label/Doe-test-0.nii.gz", scan) > 0
