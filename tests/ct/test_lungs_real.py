@@ -55,7 +55,7 @@ def test_part_of_the_chest(whole, box):
 
 
 def test_a_field_of_view_aimed_at_one_lung_keeps_the_edge_of_the_other_apart(real_data):
-    scan = cropped(read_scan(real_data / "scans" / "LIDC-IDRI-0006"), np.s_[:, 120:400, 220:500])
+    scan = cropped(read_scan(real_data / "scans" / "LIDC-IDRI-0002"), np.s_[:, 120:400, 220:500])
     mask = segment_lungs(in_circle(scan, (140, 140), 140)[0])
     assert (mask[:, :, :20] == RIGHT).sum() > 0.95 * (mask[:, :, :20] > 0).sum() > 0
     assert not (mask[:, :, 80:] == RIGHT).any()
