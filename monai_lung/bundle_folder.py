@@ -13,6 +13,8 @@ RECORD_FORMAT_VERSION = 1
 FIRST_RULES = {"rules": 1}  # what was measured before identities named their rules
 # These are plain MONAI bundles: they have transforms where a stage of the pipeline has "settings".
 PAPER_BUNDLES = ("s3tunet_paper", "igsm_unet_paper")
+PATIENT_LISTS = ("trained_on", "chosen_on")  # in a record
+UNLISTED = "unlisted_patients"  # how many private ones sharing has taken out of each list
 MODEL_IDS: tuple[str, ...] = ("network_def", "settings", "deterministic_transforms")
 
 
@@ -117,6 +119,15 @@ class BundleFolder:
         if record.get("format_version", 0) > RECORD_FORMAT_VERSION:
             raise InputError(f"{self.record} was written by a later monai_lung. Upgrade to read it.")
         return record
+
+    def patients_record(self) -> dict[str, Any]:
+        """The part of the record that passes to weights which start from these."""
+        return {key: value for key, value in self.read_record().items() if key in (*PATIENT_LISTS, UNLISTED)}
+
+    def lists_its_patients(self) -> bool:
+        """Whether everyone who trained or chose the weights can be recognised."""
+        record = self.read_record()
+        return "trained_on" in record and not any(record.get(UNLISTED, {}).values())
 
     def write_record(self, record: dict[str, Any]) -> None:
         write_json(self.record, {"format_version": RECORD_FORMAT_VERSION, **record})

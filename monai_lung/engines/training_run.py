@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from monai.engines import SupervisedTrainer
 
 from monai_lung import __version__
-from monai_lung.bundle_folder import BundleFolder, write_json
+from monai_lung.bundle_folder import PATIENT_LISTS, BundleFolder, write_json
 from monai_lung.data.datalist import Datalist
 from monai_lung.data.splits import patient_hash
 from monai_lung.datasets.cache import close_caches
@@ -108,8 +108,9 @@ class TrainingRun:
         self.config = portable(without_overlay(running_config(), defaults, overlay), defaults)
         for key in self.config.get("settings", {}).keys() & {"volume_interval", "scorer"}:  # other weights' own
             self.config["settings"][key] = None
-        inherited = BundleFolder(self.starting_weights.parent.parent).read_record() if self.starting_weights else {}
-        self.patients = {key: set(inherited.get(key, [])) for key in ("trained_on", "chosen_on")}
+        start = self.starting_weights
+        self._inherited = BundleFolder(start.parent.parent).patients_record() if start else {}
+        self.patients = {key: set(self._inherited.get(key, [])) for key in PATIENT_LISTS}
         self.recipe = recipe_of(self.config) | {
             "data": datalist.fingerprint,
             "start_from": self.starting_weights and sha256_of(self.starting_weights),
@@ -309,7 +310,7 @@ class TrainingRun:
             if (self.source.root / name).is_file():
                 with written_whole(self.output.root / name) as temporary:
                     shutil.copyfile(self.source.root / name, temporary)
-        record: dict[str, Any] = {key: sorted(hashes) for key, hashes in self.patients.items()}
+        record = self._inherited | {key: sorted(hashes) for key, hashes in self.patients.items()}
         if self.progress.calibration is not None:
             record["calibration"] = self.output.identity() | {"rules": self.progress.calibration_rules}
         self.output.write_record(record)

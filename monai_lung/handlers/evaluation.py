@@ -59,8 +59,8 @@ class EvaluationReport:
                 f'These weights were trained on {len(trained_on)} of the {len(patients)} patients in "{split}", '
                 f"such as that of {example}. To score them regardless, add --allow_trained_patients."
             )
-        if "trained_on" not in self.bundle.read_record():
-            logger.warning(f"{self.bundle.record} is missing, so patients seen in training cannot be recognised.")
+        if not self.bundle.lists_its_patients():
+            logger.warning(f"{self.bundle.root} does not list all its patients. If any are here, they flatter it.")
         self.seen = {"patients_trained_on": len(trained_on), "patients_chosen_on": len(chosen_on)}
 
         as_shipped = self.model == self.bundle.identity()

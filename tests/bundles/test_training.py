@@ -12,6 +12,8 @@ from monai_lung.data.splits import patient_hash
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
 from monai_lung.metrics import NoduleDice
+from monai_lung.workflows.evaluate.checks import patient_counts
+from monai_lung.workflows.share import share
 from tests.bundle_runs import GRID, ball, edited_json, run, train, write_item
 
 
@@ -168,3 +170,15 @@ def test_a_damaged_checkpoint_is_named(dataset, trained_copy):
     shutil.copyfile(trained_copy / "LICENSE", trained_copy / "checkpoint.pt")
     with pytest.raises(InputError, match=r"checkpoint\.pt is damaged"):
         train(dataset, trained_copy)
+
+
+def test_patients_that_a_shared_bundle_leaves_unlisted_stay_known_of(dataset, trained_copy, tmp_path, capsys):
+    shared = share(trained_copy, tmp_path / "shared").folder
+    tuned = train(dataset, tmp_path / "tuned", epochs=1, start_from=shared)
+    capsys.readouterr()
+    run(tuned, ["train", "evaluate"], dataset_dir=dataset, mlflow=False)
+    assert "does not list all its patients" in capsys.readouterr().out
+    assert not patient_counts(BundleFolder(tuned), [])["patients_listed"]
+    assert patient_counts(BundleFolder(trained_copy), [])["patients_listed"]
+    record = BundleFolder(share(tuned, tmp_path / "again").folder).read_record()
+    assert record["unlisted_patients"] == {"trained_on": 8, "chosen_on": 2}

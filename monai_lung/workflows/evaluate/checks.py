@@ -34,11 +34,10 @@ class ScoredItems(Datalist):
 def patient_counts(bundle: BundleFolder, items: list[Item]) -> dict[str, Any]:
     """How many of the patients the weights have seen, and whether the bundle lists all whom they have."""
     trained_on, chosen_on = seen_patients(bundle, {item["patient"] for item in items if "patient" in item})
-    record = bundle.read_record()
     return {
         "patients_trained_on": len(trained_on),
         "patients_chosen_on": len(chosen_on),
-        "patients_listed": "trained_on" in record and not any(record.get("unlisted_patients", {}).values()),
+        "patients_listed": bundle.lists_its_patients(),
     }
 
 

@@ -79,7 +79,7 @@ def tune_check(
     return {
         "figures": check_figures(rows, settings.threshold),
         "threshold": settings.threshold,
-        "patients_trained_on": len(seen) if "trained_on" in start.read_record() else None,
+        "patients_trained_on": len(seen) if start.lists_its_patients() else None,
         "patients_chosen_on": len(chose - seen),
     }
 
@@ -134,9 +134,8 @@ def _row(proposal: Proposal, untuned: torch.nn.Module, network: torch.nn.Module)
 
 def _write_bundle(network: torch.nn.Module, start: BundleFolder, bundle: BundleFolder, patients: list[str]) -> None:
     """It keeps the starting bundle's settings, but none of the figures that were measured with the old weights."""
-    record = {key: set(start.read_record().get(key, [])) for key in ("trained_on", "chosen_on")}
-    record["trained_on"] |= set(map(patient_hash, patients))
-    bundle.write_record({key: sorted(hashes) for key, hashes in record.items()})
+    record = {"trained_on": [], "chosen_on": [], **start.patients_record()}
+    bundle.write_record(record | {"trained_on": sorted({*record["trained_on"], *map(patient_hash, patients)})})
     save_tensors(weights_of(network), bundle.weights)
     for name in (*COPIED_FILES, "configs/train.json", "configs/inference.json"):
         if (start.root / name).is_file():

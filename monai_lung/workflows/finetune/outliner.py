@@ -64,7 +64,7 @@ class OutlinerTuning:
             "figures": paired_figures(untuned, tuned),
             "best_step_of_folds": best_steps,
             "best_step_of_final": final_best_step,
-            "patients_trained_on": len(self.seen) if "trained_on" in self.start.read_record() else None,
+            "patients_trained_on": len(self.seen) if self.start.lists_its_patients() else None,
             "patients_chosen_on": len(self.chose.intersection(self.scored)),
         }
 

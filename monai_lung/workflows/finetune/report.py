@@ -129,7 +129,7 @@ def _cautions(summary: dict[str, Any], patients: int) -> Iterator[str]:
     if patients < FEW_PATIENTS:
         yield "With so few patients, the intervals tend to be too narrow."
     if (count := summary["patients_trained_on"]) is None:
-        yield "The starting bundle does not record its training patients. If any are here, they flatter it."
+        yield "The starting bundle does not list all its patients. If any are here, they flatter it."
     elif count:
         yield f"Not scored, because the starting weights were trained on them: {count} of the patients."
     if count := summary["patients_chosen_on"]:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from monai_lung.bundle_folder import BundleFolder
+from monai_lung.bundle_folder import UNLISTED, BundleFolder
 from monai_lung.files import sha256_of
 from monai_lung.model_kinds import KINDS
 from monai_lung.reports.markdown import escaped
@@ -68,7 +68,7 @@ def _credits(record: dict[str, Any]) -> list[str]:
 
 def _patient_table(record: dict[str, Any]) -> str:
     rows = [
-        f"| {role} | {len(record[key])} | {record['unlisted_patients'][key]} |"
+        f"| {role} | {len(record[key])} | {record[UNLISTED][key]} |"
         for key, role in (("trained_on", "Trained the weights"), ("chosen_on", "Chose the weights"))
     ]
     return "\n".join(["| Patients | LIDC-IDRI | Others |", "|---|---|---|", *rows])

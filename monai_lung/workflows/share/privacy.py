@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from monai_lung.bundle_folder import BundleFolder
+from monai_lung.bundle_folder import PATIENT_LISTS, UNLISTED, BundleFolder
 from monai_lung.data.splits import patient_hash, pseudonym
 from monai_lung.engines.config import Config, portable
 from monai_lung.errors import InputError
 
-PATIENT_LISTS = ("trained_on", "chosen_on")
 PUBLIC_PATIENTS = frozenset(patient_hash(f"LIDC-IDRI-{number:04d}") for number in range(1, 1013))
 
 _INSIDE_THE_BUNDLE = re.compile(r"@(bundle_root|output_dir) *\+ *'/[\w/]*'")
@@ -24,7 +23,8 @@ def public_patients(run: BundleFolder) -> dict[str, Any]:
     if not all(key in record for key in PATIENT_LISTS):
         raise InputError(f"{run.record} is missing or incomplete, so the model card cannot say what trained the run.")
     listed = {key: sorted(PUBLIC_PATIENTS.intersection(record[key])) for key in PATIENT_LISTS}
-    return {**listed, "unlisted_patients": {key: len(record[key]) - len(listed[key]) for key in PATIENT_LISTS}}
+    earlier = record.get(UNLISTED, {})
+    return {**listed, UNLISTED: {key: earlier.get(key, 0) + len(record[key]) - len(listed[key]) for key in listed}}
 
 
 def public_configs(run: BundleFolder, shipped: BundleFolder) -> dict[str, Config]:
