@@ -1,8 +1,9 @@
 """`monai-lung compare`."""
 
 import argparse
-from functools import partial
 from pathlib import Path
+
+from monai_lung.cli.scans import say
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
@@ -32,5 +33,5 @@ def run(arguments: argparse.Namespace) -> int:
     from monai_lung.workflows.compare import compare
 
     options = {key: value for key, value in vars(arguments).items() if key != "run"}
-    results = compare(**options, say=partial(print, flush=True))
+    results = compare(**options, say=say)
     return int(any(result.error for result in results))

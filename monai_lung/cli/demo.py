@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from monai_lung.cli.scans import say
+
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
     summary = "make a synthetic chest CT, train on it briefly, and outline its nodules"
@@ -14,5 +16,5 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from monai_lung.workflows.demo import run_demo
 
-    run_demo(arguments.output, say=lambda line: print(line, flush=True))
+    run_demo(arguments.output, say=say)
     return 0

@@ -1,10 +1,10 @@
 """`monai-lung finetune`."""
 
 import argparse
-from functools import partial
 from pathlib import Path
 
 from monai_lung.cli.compare import add_run_options
+from monai_lung.cli.scans import say
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
@@ -26,5 +26,5 @@ def run(arguments: argparse.Namespace) -> int:
     from monai_lung.workflows.finetune import finetune
 
     options = {key: value for key, value in vars(arguments).items() if key != "run"}
-    finetune(**options, say=partial(print, flush=True))
+    finetune(**options, say=say)
     return 0

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, describe_nodules
+from monai_lung.cli.scans import SCAN_HELP, Reporter, add_scan_options, add_structures_option, describe_nodules
 from monai_lung.memory import tune_memory
 
 
@@ -17,9 +17,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--mask", type=Path, required=True, help="NIfTI, NRRD, MetaImage, DICOM SEG or RTSTRUCT, on the scan's grid"
     )
-    parser.add_argument(
-        "--structures", nargs="+", default=(), metavar="NAME", help="the RTSTRUCT structures that are nodules: 'GTV*'"
-    )
+    add_structures_option(parser)
     add_scan_options(parser)
     parser.set_defaults(run=run)
 

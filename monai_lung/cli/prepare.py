@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from monai_lung.cli.scans import positive
+from monai_lung.cli.scans import add_series_option, add_structures_option, positive
 from monai_lung.errors import InputError
 
 if TYPE_CHECKING:
@@ -51,12 +51,8 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
         metavar="N",
         help="the values that mean nodule, in masks whose values are classes",
     )
-    pairs.add_argument(
-        "--structures", nargs="+", default=(), metavar="NAME", help="the RTSTRUCT structures that are nodules: 'GTV*'"
-    )
-    pairs.add_argument(
-        "--series", help="where there are several CT series: a UID, text in the kernel or description, thinnest or all"
-    )
+    add_structures_option(pairs)
+    add_series_option(pairs)
     slices = pairs.add_argument_group("PNG or JPEG slices")
     slices.add_argument("--window-hu", type=float, nargs=2, metavar=("LOW", "HIGH"), help="the HU of black and white")
     slices.add_argument("--pixel-mm", type=float, metavar="MM", help="the width of a pixel")

@@ -20,8 +20,18 @@ MOST_NAMED = 5  # of the scans that share a warning
 
 def add_scan_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add_series_option(parser)
+
+
+def add_series_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--series", help="where there are several CT series: a UID, text in the kernel or description, thinnest or all"
+    )
+
+
+def add_structures_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--structures", nargs="+", default=(), metavar="NAME", help="the RTSTRUCT structures that are nodules: 'GTV*'"
     )
 
 
