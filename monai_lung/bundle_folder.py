@@ -108,6 +108,12 @@ class BundleFolder:
             )
         return metadata.get("kind", metadata.get("name", ""))
 
+    def metadata_of_descendant(self, mark: str, change: str) -> dict[str, Any]:
+        """For weights that are trained anew: `mark` ends the version, and the old figures go."""
+        metadata = {key: value for key, value in self.config("metadata").items() if key != "eval_metrics"}
+        version = f"{metadata['version'].partition('+')[0]}+{mark}"
+        return metadata | {"version": version, "changelog": {version: change}}
+
     def existing_weights(self) -> Path:
         if not self.weights.is_file():
             raise InputError(f"{self.weights} is missing. Train this bundle, or use a training run's output folder.")

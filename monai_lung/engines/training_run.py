@@ -299,11 +299,8 @@ class TrainingRun:
         calibration = self.progress.calibration
         config = self.config | ({"settings": self.config["settings"] | calibration} if calibration else {})
         inference = self.source.config("inference") | model_definition(config)
-        metadata = self.source.config("metadata")
-        version = f"{metadata['version'].partition('+')[0]}+run.{self.progress.key[:8]}"
-        metadata |= {"version": version, "changelog": {version: "Trained with configs/train.json"}}
+        metadata = self.source.metadata_of_descendant(f"run.{self.progress.key[:8]}", "Trained with configs/train.json")
         metadata["data_source"] = "The datalist given to this training run"
-        metadata.pop("eval_metrics", None)
         for name, content in (("train", config), ("inference", inference), ("metadata", metadata)):
             write_json(self.output.configs / f"{name}.json", content)
         for name in COPIED_FILES:

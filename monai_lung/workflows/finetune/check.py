@@ -141,9 +141,7 @@ def _write_bundle(network: torch.nn.Module, start: BundleFolder, bundle: BundleF
         if (start.root / name).is_file():
             (bundle.root / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(start.root / name, bundle.root / name)
-    metadata = {key: value for key, value in start.config("metadata").items() if key != "eval_metrics"}
-    version = f"{metadata['version'].partition('+')[0]}+tuned.{sha256_of(bundle.weights)[:8]}"
-    metadata |= {"version": version, "changelog": {version: "Tuned with monai-lung finetune"}}
+    metadata = start.metadata_of_descendant(f"tuned.{sha256_of(bundle.weights)[:8]}", "Tuned with monai-lung finetune")
     metadata["data_source"] = f"{metadata.get('data_source', 'Not stated')}; then the data set given to finetune"
     write_json(bundle.configs / "metadata.json", metadata)
     export_onnx(bundle, bundle.export)
