@@ -135,7 +135,7 @@ def _check_workflow(workflow: ConfigWorkflow, files: list[str]) -> None:
         parser["bundle_root"] = str(workflow.config_root_path.parent)  # monai.bundle.load cannot set it
     bundle = BundleFolder(Path(parser.get_parsed_content("bundle_root")))
     if not (bundle.configs.is_dir() and bundle.configs.samefile(workflow.config_root_path)):
-        _check_foreign_configs(parser, bundle, workflow.config_root_path, loads_weights=files != ["train"])
+        _check_foreign_configs(bundle, workflow.config_root_path, loads_weights=files != ["train"])
     _check_ids(parser.get(), [bundle.config(name) for name in files])
     for key in COUNT_IDS:
         if key in parser and (type(count := parser.get_parsed_content(key)) is not int or count < 1):
@@ -166,7 +166,7 @@ def _as_path(key: str, value: Any) -> str:
     return str(Path(path).expanduser()) if path.startswith("~") else path
 
 
-def _check_foreign_configs(parser: ConfigParser, bundle: BundleFolder, configs: Path, loads_weights: bool) -> None:
+def _check_foreign_configs(bundle: BundleFolder, configs: Path, loads_weights: bool) -> None:
     """One bundle's configs must not quietly run another's weights."""
     if loads_weights and configs.name == "configs":
         own, given = bundle.config("inference"), model_definition(running_config())

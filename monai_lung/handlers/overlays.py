@@ -8,8 +8,8 @@ from scipy.ndimage import binary_erosion
 from monai_lung.ct.window import apply_window
 from monai_lung.transforms.conversion import to_axial
 
-TILE_PX = 256
-COLUMNS = 4
+VIEW_PX, TILE_PX = 64, 256  # of the scan, and in the picture
+TILES, COLUMNS = 8, 4
 LABEL_RGB = (0, 170, 255)
 PREDICTION_RGB = (255, 150, 0)
 
@@ -20,9 +20,7 @@ class OverlayPicture:
     The prediction's first channel may be a label map or a probability.
     """
 
-    def __init__(self, items: int = 8, view_px: int = 64) -> None:
-        self.items = items
-        self.view_px = view_px
+    def __init__(self) -> None:
         self._tiles: list[np.ndarray] = []
 
     def attach(self, evaluator: Engine) -> None:
@@ -40,7 +38,7 @@ class OverlayPicture:
         return picture
 
     def _draw(self, evaluator: Engine) -> None:
-        if len(self._tiles) == self.items:
+        if len(self._tiles) == TILES:
             return
         output: dict = evaluator.state.output  # type: ignore[assignment]
         hu, label, prediction = (to_axial(output[key][0][:1]) for key in ("image", "label", "pred"))
@@ -48,7 +46,7 @@ class OverlayPicture:
             return
         index = np.count_nonzero(label, axis=(1, 2)).argmax()
         marked = np.argwhere(label[index])
-        steps = (np.arange(TILE_PX) / TILE_PX - 0.5) * self.view_px
+        steps = (np.arange(TILE_PX) / TILE_PX - 0.5) * VIEW_PX
         lines = [np.rint(centre + steps).astype(int) for centre in np.median(marked, axis=0)]
         view = np.ix_(*(line.clip(0, size - 1) for line, size in zip(lines, label.shape[1:], strict=True)))
         tile = np.repeat((apply_window(hu[index][view]) * 255).astype(np.uint8)[..., None], 3, axis=2)

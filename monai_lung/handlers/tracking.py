@@ -20,6 +20,7 @@ from monai_lung.engines.job import running_parser
 from monai_lung.errors import InputError
 from monai_lung.files import written_whole
 from monai_lung.handlers.overlays import OverlayPicture
+from monai_lung.telemetry import switch_off_telemetry
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -38,13 +39,11 @@ ARTIFACT_COLUMNS = (
 
 def open_experiment(folder: Path, tracking_uri: str | None, name: str) -> tuple["MlflowClient", str]:
     """A client and an experiment's id: at `tracking_uri`, else at MLFLOW_TRACKING_URI, else in `folder`/mlflow.db."""
-    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    switch_off_telemetry()
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # MLflow's own default waits for minutes
     from mlflow import MlflowClient
     from mlflow.exceptions import MlflowException
-    from mlflow.telemetry import set_telemetry_client
 
-    set_telemetry_client()  # MONAI may have imported MLflow, and started its telemetry, before the line above
     uri, artifacts = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"), None
     if not uri or uri == LOCAL:
         database = folder.resolve() / "mlflow.db"

@@ -50,9 +50,9 @@ class GroupShuffle(nn.Module):
 class ChannelAttention(nn.Module):
     """Squeeze and excitation: each channel is scaled by a gate computed from all channels' means."""
 
-    def __init__(self, channels: int, reduction: int = 8) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        hidden = max(channels // reduction, 8)  # with fewer units, all can be dead from the start
+        hidden = max(channels // 8, 8)  # with fewer units, all can be dead from the start
         self.squeeze = nn.Conv2d(channels, hidden, 1)
         self.excite = nn.Conv2d(hidden, channels, 1)
 

@@ -15,6 +15,7 @@ from monai.utils import ImageMetaKey, MetaKeys, SpaceKeys
 
 from monai_lung.ct.grid import Grid, Reorientation
 from monai_lung.ct.lungs.solid import possible_masses
+from monai_lung.ct.reading.volume_files import RAS_TO_LPS
 from monai_lung.ct.scan import Scan, ScanInfo
 from monai_lung.data.references import is_lidc
 
@@ -24,7 +25,7 @@ _REVERSED_AXES = [2, 1, 0, 3]
 
 def _to_lps(space: str) -> np.ndarray:
     """The matrix between LPS and a tensor's own space. It is its own inverse."""
-    return np.eye(4) if space == SpaceKeys.LPS else np.diag([-1.0, -1.0, 1.0, 1.0])
+    return np.eye(4) if space == SpaceKeys.LPS else RAS_TO_LPS
 
 
 def affine_of(grid: Grid, space: str = SpaceKeys.RAS) -> torch.Tensor:

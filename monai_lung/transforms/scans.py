@@ -13,17 +13,14 @@ from monai_lung.transforms.conversion import to_scan
 class CheckPointsd(Transform):
     """Refuse points outside the scan, and an image without points that is too wide to be a crop about one nodule."""
 
-    def __init__(self, widest_crop_mm: float = WIDEST_CROP_MM) -> None:
-        self.widest_crop_mm = widest_crop_mm
-
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         scan = to_scan(data["image"])
         for point in data.get("points", ()):
             scan.voxel_at(point)
         width_mm = (scan.grid.spacing_mm * scan.grid.shape).max()
-        if "points" not in data and width_mm > self.widest_crop_mm:
+        if "points" not in data and width_mm > WIDEST_CROP_MM:
             raise InputError(
-                f"{scan.info.path} spans {width_mm:.0f} mm. Only a crop of up to {self.widest_crop_mm:g} mm is "
+                f"{scan.info.path} spans {width_mm:.0f} mm. Only a crop of up to {WIDEST_CROP_MM:g} mm is "
                 "outlined from its centre; give --points."
             )
         return dict(data)

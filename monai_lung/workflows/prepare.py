@@ -108,8 +108,6 @@ def _sole_writer(output: Path) -> Iterator[None]:
     (output / RECORDS).mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(output / RECORDS / ".lock", timeout=0):
-            for left_by_a_killed_run in output.glob("*/.partial-*.nii.gz"):
-                left_by_a_killed_run.unlink()
             yield
     except Timeout:
         raise InputError(f"Another run is writing to {output}. Wait for it, or choose another folder.") from None

@@ -76,9 +76,7 @@ def prepare_pairs(
         names = structures if rtstructs.intersection(case.masks) else ()
         load = partial(_load, source, case.masks, reading, names)
         files = (*source.files, *(file for mask in case.masks for file in volume_files(mask)))
-        jobs.append(
-            Job(name, case.path, source.id, patient, split, files, (reading, names) if names else reading, load)
-        )
+        jobs.append(Job(name, case.path, source.id, patient, split, files, (reading, names), load))
     if whole_scans and not all_nodules_labelled:
         result.notes.append("Without --all-nodules-labelled, the finder takes no background from these scans.")
     return prepare(jobs, Path(output), result, whole_scans=whole_scans, workers=workers, progress=progress)

@@ -29,10 +29,6 @@ def segment_into(out, ct, point=BALL_MM):
     return segment_scans([ct], out, point, bundle=outliner())[0]
 
 
-def labels_in(out):
-    return [row["label"] for row in rows_of(out / "nodules.csv")]
-
-
 @pytest.mark.parametrize(
     ("values", "labels"), [((1, 1), [1, 2]), ((255, 255), [1, 2]), ((7, 3), [3, 7]), ((0, 3), [3]), ((0, 0), [])]
 )

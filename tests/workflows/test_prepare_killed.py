@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.workflows.test_prepare_pairs import run, write_pair
-
 STUCK_WORKERS = """
 import os, signal
 from monai_lung.workflows.prepare import in_parallel
@@ -31,11 +29,3 @@ def test_no_worker_outlives_a_parent_that_is_killed(tmp_path):
         if not ended:
             os.killpg(parent.pid, signal.SIGKILL)
         assert ended and parent.stdout.read() == b""
-
-
-def test_the_next_run_clears_the_half_files_of_a_killed_one(tmp_path):
-    write_pair(tmp_path)
-    run(tmp_path)
-    half = tmp_path / "out/image/.partial-123-scan.nii.gz"
-    half.touch()
-    assert run(tmp_path).reused == 1 and not half.exists()
