@@ -120,7 +120,7 @@ def test_tuning_keeps_the_starting_weights_if_it_does_no_better(dataset_copy, tr
     with edited_json(dataset_copy / "datalist.json") as datalist:
         datalist["training"] = [{**write_item(dataset_copy, "new", ball((4, 9, 9), 4)), "patient": "new"}]
     before = sha256_of(trained / "models/model.pt")
-    tuned = train(dataset_copy, tmp_path / "out", start_from=trained, learning_rate=3)
+    tuned = train(dataset_copy, tmp_path / "out", start_from=trained, learning_rate=0.5)
     assert checkpoint(tuned)["progress"]["best_epoch"] == 0
     assert sha256_of(tuned / "models/model.pt") == sha256_of(trained / "models/model.pt") == before
     assert set(BundleFolder(tuned).read_record()["trained_on"]) == {
