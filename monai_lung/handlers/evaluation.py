@@ -26,7 +26,8 @@ class EvaluationReport:
     The key metric leaves three things in `state.metric_details`: "rows" for the table, "summary" (`estimate`s by
     name), and "headlines" (the wording, by name, of those that reports on scans quote). Headlines are stored with the
     weights if the split is a clean "test" and `record_figures` is true, which by default it is for a training run's
-    folder only: scoring your data never changes a shipped bundle.
+    folder only: scoring your data never changes a shipped bundle. A check is scored behind the finder in
+    `finder_root`, so that one's patients count as seen too, and the pair's figures are not stored as the check's.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class EvaluationReport:
         mlflow: bool = True,
         tracking_uri: str | None = None,
         run_name: str | None = None,
+        finder_root: Path | None = None,
     ) -> None:
         ranks.refuse_unjoined_ranks("multi_gpu_evaluate")
         self.bundle = BundleFolder(Path(bundle_root))
@@ -53,6 +55,9 @@ class EvaluationReport:
 
         patients = {item["patient"] for item in datalist[split]}
         trained_on, chosen_on = seen_patients(self.bundle, patients)
+        if finder_root:
+            trained_finder, chose_finder = seen_patients(BundleFolder(finder_root), patients)
+            trained_on, chosen_on = trained_on | trained_finder, chosen_on | chose_finder
         if trained_on and not allow_trained_patients:
             example = next(item["image"] for item in datalist[split] if item["patient"] in trained_on)
             raise InputError(
@@ -64,7 +69,7 @@ class EvaluationReport:
         self.seen = {"patients_trained_on": len(trained_on), "patients_chosen_on": len(chosen_on)}
 
         as_shipped = self.model == self.bundle.identity()
-        quotable = split == "test" and as_shipped and not (trained_on or chosen_on)
+        quotable = split == "test" and as_shipped and not (trained_on or chosen_on or finder_root)
         if record_figures and not quotable:
             raise InputError("--record_figures needs unseen patients, the test split and the bundle's own settings.")
         self.record_figures = quotable and (

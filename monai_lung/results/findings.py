@@ -181,7 +181,7 @@ class Findings:
             if not finding.earlier:
                 raise InputError(
                     f"Finding {finding.label} was found by the search, and nothing of yours is in it. "
-                    "To leave it out, erase it from the scan's mask and measure that, which rejects it."
+                    "To leave it out, reject it in `monai-lung review`."
                 )
         gone = {self[label].label for label in labels} - {finding.label for finding in found}
         gone |= {each.label for each in self if each.same_as in gone}

@@ -13,6 +13,7 @@ from monai_lung.bundle_folder import read_json
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.ct.writing import write_volume
 from monai_lung.data.phantom import make_phantom
+from monai_lung.data.splits import patient_hash
 from monai_lung.errors import InputError
 from monai_lung.metrics import OffCentred
 from monai_lung.nodules.find import FindSettings, find_candidates, lungs_to_search
@@ -122,6 +123,7 @@ def test_a_check_learns_to_tell_what_the_finder_cannot(finder, trained, crops, s
         write_volume(path, np.where(rod, 30, scan.hu).astype(np.int16), scan.grid)
     recipe = {"epochs": 1, "steps_per_epoch": 60, "batch_size": 8, "learning_rate": 0.01, "mlflow": False}
     recipe |= {"network_def#channels": [4, 8, 8], "network_def#num_res_units": 0, "detector": finder}
+    recipe["settings#threshold"] = 0.4  # the shipped one was chosen for other weights
     run(shipped_bundle(CHECK), ["train"], dataset_dir=data, output_dir=tmp_path / "check", **recipe)
     other, again = shutil.copytree(finder, tmp_path / "moved"), {"dataset_dir": data, "output_dir": tmp_path / "check"}
     run(shipped_bundle(CHECK), ["train"], **again, **recipe | {"detector": other})
@@ -141,7 +143,13 @@ def test_a_check_learns_to_tell_what_the_finder_cannot(finder, trained, crops, s
     assert on_the_ball(threshold=0.3) == {True, False}
     assert on_the_ball(check=tmp_path / "check") == {True}
     run(tmp_path / "check", ["train", "evaluate"], dataset_dir=data, detector=finder, mlflow=False)
-    assert read_json(tmp_path / "check/eval/test_summary.json")["figures"]["crops/sensitivity"]["value"] == 1
+    figures = read_json(tmp_path / "check/eval/test_summary.json")["figures"]
+    assert [figures[f"crops/{name}"]["value"] for name in ("sensitivity", "false_positives_per_100")] == [1, 0]
+    assert load_model(tmp_path / "check", CHECK).figures == []  # they hold only behind this finder
+    with edited_json(other / "models/record.json") as record:
+        record["trained_on"].append(patient_hash(read_json(data / "datalist.json")["test"][0]["patient"]))
+    with pytest.raises(InputError, match="trained on 1 of the 3 patients"):
+        run(tmp_path / "check", ["train", "evaluate"], dataset_dir=data, detector=other, mlflow=False)
     run(tmp_path / "check", ["inference"], dataset_dir=data / "image", detector=finder, output_dir=tmp_path / "out")
     assert len((tmp_path / "out/Doe-test-0/candidates.csv").read_text().splitlines()) == 2
 
