@@ -49,7 +49,7 @@ def test_outliners_with_a_failing_row_and_a_resume(dataset, tmp_path, monkeypatc
     rows = [
         {"name": "Plain", "overrides": plain | {"network_def#features": [4, 8]}, "seeds": [0, 1]},
         {"name": "Mistyped", "overrides": {"learning_rat": 1}},
-        {"name": ODD_NAME, "network": unet_plus_plus(4, 1)},
+        {"name": ODD_NAME, "network": unet_plus_plus(5, 1)},
     ]
     recipe = {"settings#view_px": 20, "steps_per_epoch": 70}  # enough to get past all-or-nothing outlines
     variants, output = write_variants(tmp_path, rows, **recipe), tmp_path / "out"

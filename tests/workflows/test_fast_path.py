@@ -156,4 +156,9 @@ def test_the_command_finds_and_outlines_what_torch_and_the_bundles_do(real_data,
 
     points = write_points(tmp_path / "points.csv", **{scan_id: same[:, :3]})
     run(shipped_bundle(OUTLINER), ["inference"], dataset_dir=ct, points=points, output_dir=tmp_path / "outliner")
-    assert mean_dice(labels, voxels(tmp_path / "outliner" / scan_id / "nodules.nii.gz")) >= 1 - MOST_DICE_LOST
+    # A search may have outlined a mass from another of its candidates, so the command gets the same points.
+    with monkeypatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "2")
+        assert main(["segment", str(ct), "--points", str(points), "--output", str(tmp_path / "points")]) == 0
+    masks = [voxels(tmp_path / folder / scan_id / "nodules.nii.gz") for folder in ("points", "outliner")]
+    assert mean_dice(*masks) >= 1 - MOST_DICE_LOST
