@@ -67,8 +67,16 @@ def test_a_small_nodule_on_thick_slices_must_change_more():
 )
 def test_unlike_scans_widen_the_interval_and_are_named(later, named):
     alike, unlike = growth(1.26), growth(1.26, later=later)
-    assert (alike.unlike, unlike.unlike, unlike.change) == ([], [named], "stable")
+    assert (alike.widened_for, unlike.widened_for, unlike.change) == ([], [named], "stable")
     assert unlike.low < alike.low < alike.high < unlike.high
+
+
+def test_an_unsure_outline_must_change_more():
+    changes = [growth_of(ball(10, unsure=True), scan_with(), ball(later_mm), scan_with()) for later_mm in (11.5, 12.6)]
+    assert [(each.change, each.widened_for) for each in changes] == [
+        ("stable", ["an unsure outline"]),
+        ("grew", ["an unsure outline"]),
+    ]
 
 
 def test_doubling_times():

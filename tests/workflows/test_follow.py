@@ -5,6 +5,7 @@ import pydicom
 import pytest
 
 from monai_lung.cli import main
+from monai_lung.ct.grid import Grid
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 from monai_lung.results import Results
@@ -125,6 +126,15 @@ def test_a_nodule_outside_the_other_scan_is_not_gone(tmp_path):
         "stable",
     ]
     assert all(row["days"] is None and "give --days" in row["message"] for row in rows)
+
+
+def test_what_thick_slices_may_hide_is_not_new(tmp_path):
+    earlier, later = chest(0), chest(2, a=7, b=14)
+    grid = Grid.axial((28, 72, 100), (5, 2.5, 2.5), earlier.grid.to_mm((0.5, 0, 0)))
+    earlier = Scan.from_stored((earlier.hu[::2] + earlier.hu[1::2]) // 2, grid)
+    rows = follow_scans(save(earlier, tmp_path / "x.nii"), save(later, tmp_path / "y.nii"), tmp_path / "out").rows
+    assert changes(rows, 2) == {"a": None, "b": "new"}
+    assert "thicker slices of the earlier scan" in by_place(rows, 2)["a"]["message"]
 
 
 def test_decisions_are_respected(tmp_path):

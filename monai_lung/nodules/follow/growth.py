@@ -10,7 +10,9 @@ from monai_lung.nodules.provenance import slice_mm
 GREW, STABLE, SHRANK, NEW, GONE = "grew", "stable", "shrank", "new", "gone"
 LEAST_CHANGE = 0.25  # up or down: what published rescans on one day show
 UNLIKE_SLICES = 1.2  # the ratio of two thicknesses
-UNLIKE_LIMIT = 0.15  # of the log ratio, in quadrature for each difference. A judgement, for kernels and outliners
+# Allowances for the log ratio, added in quadrature. Both are judgements: most unsure outlines repeat within the second,
+# but a few differ threefold, and allowing for those would hide every doubling.
+UNLIKE_LIMIT, UNSURE_LIMIT = 0.15, 0.5
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Growth:
     ratio: float
     low: float
     high: float
-    unlike: list[str]
+    widened_for: list[str]
 
     @property
     def change(self) -> str:
@@ -36,9 +38,7 @@ class Growth:
 def repeat_limit(diameter_mm: float, slice_mm: float) -> float:
     """The log ratio within which 95% of repeated volumes lie.
 
-    It follows benchmarks/follow_repeatability.py, which outlines 150 nodules twice at each thickness. With slices of
-    1.25, 2.5 and 5 mm that gave 0.10, 0.33 and 0.50 at 3 to 5 mm, 0.10, 0.21 and 0.68 at 5 to 6 mm, 0.06, 0.14 and
-    0.56 at 6 to 8 mm, 0.04, 0.13 and 0.39 at 8 to 12 mm, and about 0.08 above.
+    The curve follows what benchmarks/follow_repeatability.py measures for outlines that are not unsure.
     """
     return 0.1 + 0.7 * (slice_mm / diameter_mm) ** 1.5
 
@@ -59,11 +59,13 @@ def growth_of(earlier: Nodule, earlier_scan: Scan, later: Nodule, later_scan: Sc
         "the kernels {} and {}".format(*kernels): all(kernels) and kernels[0] != kernels[1],
         "outlines by two sets of weights" if all(outliners) else "one outline of yours": outliners[0] != outliners[1],
     }
-    unlike = [name for name, differs in differences.items() if differs]
+    allowances = {name: UNLIKE_LIMIT for name, differs in differences.items() if differs}
+    if earlier.unsure or later.unsure:
+        allowances["an unsure outline"] = UNSURE_LIMIT
     limit = repeat_limit(math.sqrt(earlier.diameter_mm * later.diameter_mm), max(slices_mm))
     rise, fall = (
-        math.exp(math.hypot(max(limit, abs(math.log1p(least))), UNLIKE_LIMIT * math.sqrt(len(unlike))))
+        math.exp(math.hypot(max(limit, abs(math.log1p(least))), *allowances.values()))
         for least in (LEAST_CHANGE, -LEAST_CHANGE)
     )
     ratio = (later.diameter_mm / earlier.diameter_mm) ** 3
-    return Growth(ratio, ratio / rise, ratio * fall, unlike)
+    return Growth(ratio, ratio / rise, ratio * fall, list(allowances))

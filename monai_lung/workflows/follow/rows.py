@@ -89,8 +89,8 @@ def _remarks(earlier: Sighting, later: Sighting, growth: Growth | None) -> Itera
             yield f"In {scan}: {', '.join(cautions)}."
     if earlier.nodule and later.nodule and not growth:
         yield "The size of a nodule that is cut off is only a lower bound, so it is not compared."
-    if growth and growth.unlike:
-        yield f"The interval is widened for {', and for '.join(growth.unlike)}."
+    if growth and growth.widened_for:
+        yield f"The interval is widened for {', and for '.join(growth.widened_for)}."
     if (days := _days(earlier, later)) is None:
         yield "For a doubling time and Lung-RADS, give --days."
     elif growth and not days:
