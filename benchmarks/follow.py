@@ -209,7 +209,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2], help="the rules were chosen on 0")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4], help="the rules were chosen on 0 to 2")
     arguments = parser.parse_args()
     folder, scored = arguments.data / "cubes", []
     cubes = [Cube.read(folder, item) for item in json.loads((folder / "datalist.json").read_text())["validation"]]

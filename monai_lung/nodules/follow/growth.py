@@ -38,9 +38,10 @@ class Growth:
 def repeat_limit(diameter_mm: float, slice_mm: float) -> float:
     """The log ratio within which 95% of repeated volumes lie.
 
-    The curve follows what benchmarks/follow_repeatability.py measures for outlines that are not unsure.
+    The curve follows what benchmarks/follow_repeatability.py measures for outlines that are not unsure. Its first term
+    allows for the breath too, whose depth changes the lung's density and so moves the edge by some 0.15 mm.
     """
-    return 0.1 + 0.7 * (slice_mm / diameter_mm) ** 1.5
+    return 1 / diameter_mm + 0.7 * (slice_mm / diameter_mm) ** 1.5
 
 
 def growth_of(earlier: Nodule, earlier_scan: Scan, later: Nodule, later_scan: Scan) -> Growth | None:
