@@ -9,8 +9,9 @@ A page marks a figure with a file's name, the figure's name in it, and if need b
     A Dice of <!-- figure cubes outlining/crops/dice; {value:.2f} --><!-- /figure -->.
 
 A format can use value, low, high, count and patients, and total for a figure that counts things. A name that ends in
-`/*`, such as `finding/crops/sensitivity_by_size/*`, gives a table of its groups and belongs on a line of its own. Any
-other mark must not begin a line, where Markdown would take it for a block of HTML.
+`/*`, such as `finding/crops/sensitivity_by_size/*`, gives a table of its groups and belongs on a line of its own.
+`describing/crops/confusion/*` gives the confusion table. Any other mark must not begin a line, where Markdown would
+take it for a block of HTML.
 
 The headlines of every summary that is not marked as development also go into the bundles' records, under the file's
 name. Reports on scans quote those.
@@ -24,7 +25,8 @@ from pathlib import Path
 from monai_lung.bundle_folder import BundleFolder, read_json
 from monai_lung.errors import InputError
 from monai_lung.model_kinds import KINDS
-from monai_lung.scoring import froc, outlines
+from monai_lung.nodules.nodule import TYPES
+from monai_lung.scoring import descriptions, froc, outlines
 from monai_lung.scoring.cases import CROPS, SCANS
 from monai_lung.scoring.records import quoted, stages_stamp, with_figures
 from monai_lung.workflows.loading import load_pipeline
@@ -35,11 +37,14 @@ START, END = "<!-- figure ", "<!-- /figure -->"
 MARK = re.compile(rf"({START}(\S+) ([^;\n]+?)(?:; ([^\n]+?))? -->)(?:(?!<!--).)*{END}", re.DOTALL)
 FORMAT = "{value:.3f} ({low:.3f} to {high:.3f})"
 FINDING = {f"finding/{name}": words for name, words in froc.HEADLINES.items()}
-OUTLINING = {
-    f"outlining/{kind}/{name}": f"{words}, in {images}"
-    for kind, images in ((SCANS, "whole scans"), (CROPS, "crops"))
-    for name, words in outlines.HEADLINES.items()
-}
+OUTLINING, DESCRIBING = (
+    {
+        f"{task}/{kind}/{name}": f"{words}, in {images}"
+        for kind, images in ((SCANS, "whole scans"), (CROPS, "crops"))
+        for name, words in wording.items()
+    }
+    for task, wording in (("outlining", outlines.HEADLINES), ("describing", descriptions.HEADLINES))
+)
 
 
 def summaries(root: Path) -> dict[str, dict]:
@@ -76,6 +81,9 @@ def filled(text: str, files: dict[str, dict]) -> str:
             return start + _formatted(figures[name], form) + END
         if name == prefix or not groups:
             raise InputError(f"There is no figure {name} in benchmarks/figures/{file}.json.")
+        if table := descriptions.confusion_table(groups):
+            lines = [["The readers' type", *(f"Called {each}" for each in TYPES)], ["---"] * (1 + len(TYPES)), *table]
+            return "\n".join([start, "", *(f"| {' | '.join(map(str, line))} |" for line in lines), "", END])
         rows = "".join(f"| {group} | {each['count']} | {_formatted(each, form)} |\n" for group, each in groups.items())
         words, _, breakdown = prefix.split("/")[-2].replace("_", " ").partition(" by ")
         return f"{start}\n\n| {breakdown.capitalize()} | Nodules | {words.capitalize()} |\n|---|---|---|\n{rows}\n{END}"
@@ -101,7 +109,8 @@ def headlines(files: dict[str, dict], role: str) -> list[dict]:
         if "bundles" in summary:
             continue
         stamp = stages_stamp({each: model["identity"] for each, model in summary["models"].items()})
-        wording, stages = (OUTLINING, {}) if role == "outliner" else (FINDING, {"stages": stamp})
+        wording = {"outliner": OUTLINING, "describer": DESCRIBING}.get(role, FINDING)
+        stages = {"stages": stamp} if wording is FINDING else {}
         for name, words in wording.items():
             if name in summary["figures"] and not summary["development"]:
                 figures.append(quoted(f"{words} ({file})", summary["figures"][name]) | stages)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from monai_lung.errors import InputError
-from monai_lung.nodules import check, find, outline
+from monai_lung.nodules import check, describe, find, outline
 
 Shape = tuple[int | None, ...]  # None is any size
 
 OUTLINER = "s3tunet_nodule_segmentation"
 FINDER = "igsm_unet_nodule_finder"
 CHECK = "nodule_check_3d"
+DESCRIBER = "nodule_describer"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class ModelKind:
     rules: int  # the version of its stage's code
     input_shape: Callable[[Any], Shape]  # of one sample, channels first, from the settings
     per_pixel: bool = True  # or else the network gives one answer for a sample
+    answers: Shape = ()  # or this many
 
     def shapes(self, settings: Mapping[str, Any]) -> tuple[Shape, Shape]:
         """One sample, and its probabilities. Refuses settings that the stage cannot use."""
@@ -32,7 +34,7 @@ class ModelKind:
             shape = self.input_shape(self.settings(**settings))
         except (TypeError, ValueError) as error:
             raise InputError(f'These "settings" do not suit a bundle that {self.job}: {error}') from error
-        return shape, shape[1:] if self.per_pixel else ()
+        return shape, shape[1:] if self.per_pixel else self.answers
 
 
 KINDS = {
@@ -68,6 +70,18 @@ KINDS = {
             rules=check.RULES,
             input_shape=lambda settings: (2, *[settings.cube_px] * 3),
             per_pixel=False,
+        ),
+        ModelKind(
+            DESCRIBER,
+            role="describer",
+            option="--describer",
+            job="describes nodules",
+            limits="Its malignancy rating imitates the readers' impression, and is not a probability of cancer.",
+            settings=describe.DescribeSettings,
+            rules=describe.RULES,
+            input_shape=lambda settings: (describe.FEATURES,),
+            per_pixel=False,
+            answers=(len(describe.RATINGS),),
         ),
     )
 }

@@ -71,7 +71,7 @@ def test_reports_quote_the_published_figures_and_finding_only_beside_the_same_st
     assert finder.config("metadata")["eval_metrics"] == {"Share of nodules found in crops (cubes)": 0.5}
 
     def values():
-        models = load_pipeline(outliner.root, finder.root, check="shipped").models
+        models = load_pipeline(outliner.root, finder.root, check=bundles(root)["check"].root).models
         return [[figure["value"] for figure in models[role].figures] for role in ("outliner", "check")]
 
     assert values() == [[0.8462], [0.5]]

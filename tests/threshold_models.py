@@ -6,6 +6,7 @@ from dataclasses import asdict
 import numpy as np
 from scipy import ndimage
 
+from monai_lung.bundle_model import shipped_describer
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.scan import Scan
 from monai_lung.ct.writing import write_volume
@@ -80,6 +81,8 @@ def rows_of(path):
 
 
 def load_stand_in(bundle, kind, device):
+    if "describer" in kind:
+        return shipped_describer()
     if "check" in kind:
         return Model(lambda cubes: np.ones(len(cubes), np.float32), {"threshold": 0.2}, "agreeing", "1", "c" * 64, [])
     return finder() if "finder" in kind else outliner()

@@ -9,7 +9,7 @@ from monai_lung.memory import tune_memory
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
-    summary = "score finding and outlining against the labels of a prepared data set"
+    summary = "score finding, outlining and describing against the labels of a prepared data set"
     parser = subparsers.add_parser("evaluate", help=summary, description=summary, argument_default=argparse.SUPPRESS)
     add = parser.add_argument
     add("dataset", type=Path, metavar="DATASET", help="the folder with datalist.json")

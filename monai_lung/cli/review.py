@@ -21,7 +21,7 @@ def add_command(subparsers: argparse._SubParsersAction) -> None:
         "--decisions",
         type=Path,
         metavar="FILE",
-        help="open no page, but apply a CSV table of seriesuid, label, decision, coordX, coordY, coordZ",
+        help="open no page, but apply a CSV table of seriesuid, label, decision, coordX, coordY, coordZ, type",
     )
     add("--bundle", type=Path, metavar="DIR", help="the outliner for added nodules (default: the shipped one)")
     add("--port", type=port, default=0, help="the page's port (default: any free one)")

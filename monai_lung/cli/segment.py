@@ -74,6 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
         bundle=arguments.bundle,
         detector=arguments.detector,
         check=arguments.check,
+        describer=arguments.describer,
         threshold=arguments.threshold,
         min_diameter_mm=arguments.min_diameter_mm,
         lungs=arguments.lungs,

@@ -21,6 +21,7 @@ from monai_lung.data.contours import Contour, contour_voxels
 from monai_lung.errors import InputError
 
 READERS_PER_SCAN = 4
+NO_CALCIUM = 6
 TOLERANCE_SHRINK = 0.9
 MIN_TOLERANCE_VOXELS = 0.1
 
@@ -33,6 +34,7 @@ class Annotation:
     texture: int
     malignancy: int
     contours: Sequence[Contour]
+    calcified: bool = False  # in any pattern
 
     def diameter_mm(self, pixel_mm: float) -> float:
         """The longest distance across any one contour."""
@@ -75,9 +77,8 @@ def read_series(uids: Collection[str]) -> Iterator[LidcSeries]:
         scans = [row for row in database.execute(query) if row[1] in uids]
         chosen = f"scan_id IN ({','.join(str(row[0]) for row in scans)})"
         positions = _grouped(database, f"SELECT scan_id, val FROM zvals WHERE {chosen}")
-        ratings = _grouped(
-            database, f"SELECT scan_id, id, texture, malignancy FROM annotations WHERE {chosen} ORDER BY id"
-        )
+        columns = f"scan_id, id, texture, malignancy, calcification != {NO_CALCIUM}"
+        ratings = _grouped(database, f"SELECT {columns} FROM annotations WHERE {chosen} ORDER BY id")
         lines = _grouped(
             database,
             "SELECT annotation_id, image_z_position, coords, inclusion FROM contours "
@@ -86,8 +87,10 @@ def read_series(uids: Collection[str]) -> Iterator[LidcSeries]:
     for key, uid, patient, pixel_mm, thickness_mm in scans:
         slice_z_mm = np.sort(np.ravel(positions[key]))
         annotations = [
-            Annotation(number, texture, malignancy, [_contour(slice_z_mm, *line) for line in lines[number]])
-            for number, texture, malignancy in ratings[key]
+            Annotation(
+                number, texture, malignancy, [_contour(slice_z_mm, *line) for line in lines[number]], bool(calcium)
+            )
+            for number, texture, malignancy, calcium in ratings[key]
         ]
         yield LidcSeries(uid, patient, pixel_mm, thickness_mm, slice_z_mm, annotations)
 

@@ -18,6 +18,7 @@ SLICE_TOLERANCE_MM = 0.1
 PIXEL_TOLERANCE = 0.01
 SLICE_SHAPE = (512, 512)
 OVERLAP_GAPS = 0.55  # a slice that lies among those of another acquisition is within half a gap of one
+FACTS = ("diameter_mm", "texture", "malignancy", "calcified")  # the readers' means, as a datalist names them
 
 
 def one_acquisition(source: ScanSource, series: LidcSeries) -> ScanSource:
@@ -78,11 +79,11 @@ def _place(scan: Scan, series: LidcSeries, number: int, annotations: Sequence[An
     corner = scan.voxel_at(turn.axial_grid(part).to_mm((0, 0, 0)))
     axial_box = tuple(slice(int(start), int(start) + size) for start, size in zip(corner, axial.shape[1:], strict=True))
 
-    ratings = [(each.diameter_mm(series.pixel_mm), each.texture, each.malignancy) for each in annotations]
+    ratings = [
+        (each.diameter_mm(series.pixel_mm), each.texture, each.malignancy, each.calcified) for each in annotations
+    ]
     means = np.mean(ratings, axis=0).round(2).tolist()
-    return OutlinedNodule(
-        number, axial_box, axial, dict(zip(("diameter_mm", "texture", "malignancy"), means, strict=True))
-    )
+    return OutlinedNodule(number, axial_box, axial, dict(zip(FACTS, means, strict=True)))
 
 
 def _moved(box: Box, offset: np.ndarray) -> Box:

@@ -41,9 +41,10 @@ def export_onnx(bundle: BundleFolder, path: Path) -> None:
 
 def trial_batches(settings: dict[str, Any]) -> list[torch.Tensor]:
     """A trace can freeze a size unnoticed. So the first is traced, and the export is tried on the others."""
-    (channels, *size), answer = kind_with(settings).shapes(settings)
+    kind = kind_with(settings)
+    channels, *size = kind.shapes(settings)[0]
     own = [side or 37 + 6 * axis for axis, side in enumerate(size)]
-    sizes = [[64] * len(size), [48, 80, 32][: len(size)], own] if answer else [own, own]
+    sizes = [[64] * len(size), [48, 80, 32][: len(size)], own] if kind.per_pixel else [own, own]
     generator = torch.Generator().manual_seed(0)
     return [torch.rand([2 + place, channels or 1, *each], generator=generator) for place, each in enumerate(sizes)]
 

@@ -1,5 +1,6 @@
 """Saving inference results where the command line saves them."""
 
+import json
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +11,7 @@ from ignite.engine import Engine, Events
 
 from monai_lung.ct.writing import write_volume
 from monai_lung.errors import InputError
+from monai_lung.reports.nodule_table import NODULE_COLUMNS
 from monai_lung.reports.table import write_table
 from monai_lung.results.layouts import MASK_FILE
 from monai_lung.results.own_files import OwnFiles
@@ -23,7 +25,7 @@ COLUMNS = ("seriesuid", "coordX", "coordY", "coordZ", "probability", "label")
 
 
 class MaskSaver:
-    """Writes each label map to `output_dir`/<scan id>/nodules.nii.gz, and the finder's candidates beside it.
+    """Writes each label map to `output_dir`/<scan id>/nodules.nii.gz, and any candidates or descriptions beside it.
 
     A file that this handler did not write, or that was edited since, is kept, and named in an error once the other
     scans are done.
@@ -53,6 +55,9 @@ class MaskSaver:
                 self._replace(
                     self.output_dir / scan_id / "candidates.csv", partial(write_table, columns=COLUMNS, rows=rows)
                 )
+            if "nodules" in prediction.meta:
+                write = partial(write_table, columns=NODULE_COLUMNS, rows=json.loads(prediction.meta["nodules"]))
+                self._replace(self.output_dir / scan_id / "descriptions.csv", write)
 
     def _replace(self, path: Path, write: Callable[[Path], None]) -> None:
         files = OwnFiles(path.parent, LEDGER)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from monai.data import MetaTensor
+from numpy.typing import ArrayLike
 
+from monai_lung.ct.grid import Point
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
 from monai_lung.nodules.model import Predict, finite
@@ -34,13 +36,20 @@ def scan_in_hu(image: MetaTensor) -> Scan:
     return scan
 
 
+def points_in(scan: Scan, points: ArrayLike | None) -> list[Point]:
+    """With none, the image's centre."""
+    if points is None:
+        points = scan.grid.to_mm((np.array(scan.hu.shape) - 1) / 2)
+    return torch.as_tensor(np.asarray(points) if isinstance(points, list) else points).reshape(-1, 3).tolist()
+
+
 def channels_last(axes: int) -> torch.memory_format:
     return {4: torch.channels_last, 5: torch.channels_last_3d}.get(axes, torch.preserve_format)
 
 
 def nodule_probability(logits: torch.Tensor) -> torch.Tensor:
-    """One channel of logits goes through a sigmoid; of two, the second is the nodule's."""
-    if logits.ndim == 1:
+    """One channel of logits goes through a sigmoid; of two, the second is the nodule's. Several ratings each do."""
+    if logits.ndim == 1 or (logits.ndim == 2 and logits.shape[1] > 2):
         return logits.sigmoid()
     return (logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]).sigmoid()
 

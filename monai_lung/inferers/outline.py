@@ -9,7 +9,7 @@ from monai.data import list_data_collate
 from monai.inferers import Inferer
 from numpy.typing import ArrayLike
 
-from monai_lung.inferers.adapters import Network, only_image, predict_with, scan_in_hu
+from monai_lung.inferers.adapters import Network, only_image, points_in, predict_with, scan_in_hu
 from monai_lung.nodules.outline import OutlineSettings, outline_points
 from monai_lung.transforms.conversion import from_axial
 
@@ -27,10 +27,7 @@ class OutlineInferer(Inferer):
     def __call__(self, inputs: torch.Tensor, network: Network, points: ArrayLike | None = None) -> torch.Tensor:
         image = only_image(inputs)
         scan = scan_in_hu(image)
-        if points is None:
-            points = scan.grid.to_mm((np.array(scan.hu.shape) - 1) / 2)
-        points_mm = torch.as_tensor(np.asarray(points) if isinstance(points, list) else points).reshape(-1, 3).tolist()
-        result = outline_points(scan, points_mm, predict_with(network, inputs.device), self.settings)
+        result = outline_points(scan, points_in(scan, points), predict_with(network, inputs.device), self.settings)
         assert result.outlines
         channels = np.stack([result.labels, result.outlines.probability_map()], dtype=np.float32)
         return list_data_collate([from_axial(channels, image)])

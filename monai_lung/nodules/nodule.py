@@ -64,5 +64,10 @@ class Nodule:
     solid_volume_mm3: float | None = None
     malignancy_rating: float | None = None  # the impression of LIDC-IDRI's readers, 1 to 5. No probability of cancer
     lung_rads: str | None = None  # at a baseline scan
+    # What would be the solid part, were the nodule part-solid.
+    dense_diameter_mm: float | None = None
+    dense_volume_mm3: float | None = None
+    type_overruled: bool = False  # by the user
+    described_by: dict[str, Any] | None = field(default=None, repr=False, compare=False)  # a `Model.description`
     # Each `Model.description` behind the outline, by its role. Empty if a user drew it.
     drawn_by: Mapping[str, dict[str, Any]] = field(default_factory=dict, repr=False, compare=False)

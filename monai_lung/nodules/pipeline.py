@@ -1,4 +1,4 @@
-"""The stages from a scan to its measured nodules. Only this module joins them."""
+"""The stages from a scan to its measured and described nodules. Only this module joins them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from monai_lung.ct.lungs.given import GivenLungs
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.check import CheckSettings, check
 from monai_lung.nodules.dense_lung import note_dense_lung
+from monai_lung.nodules.describe import describe
 from monai_lung.nodules.find import FindSettings, find
 from monai_lung.nodules.measure import measure
 from monai_lung.nodules.measure.specks import MIN_DIAMETER_MM, drop_specks
@@ -20,7 +21,7 @@ from monai_lung.nodules.result import Result
 # The role of the model that a stage uses, and the function with which it adds to the result.
 Stage = tuple[str, Callable[[Result, Model], None]]
 
-FROM_POINTS: tuple[Stage, ...] = (("outliner", outline), ("outliner", measure))
+FROM_POINTS: tuple[Stage, ...] = (("outliner", outline), ("outliner", measure), ("describer", describe))
 SEARCH: tuple[Stage, ...] = (("finder", find), ("check", check), *FROM_POINTS, ("finder", note_dense_lung))
 
 
@@ -57,8 +58,8 @@ class Pipeline:
         """The figures of finding were measured with the default."""
         if min_diameter_mm == self.min_diameter_mm:
             return self
-        models = {role: each if role == "outliner" else replace(each, figures=[]) for role, each in self.models.items()}
-        return Pipeline(models, float(min_diameter_mm))
+        finding = {role: replace(each, figures=[]) for role, each in self.models.items() if role in ("finder", "check")}
+        return Pipeline({**self.models, **finding}, float(min_diameter_mm))
 
     def __call__(self, scan: Scan, points_mm: Sequence[Point] | None = None, lungs: GivenLungs | None = None) -> Result:
         """The nodules at the points or, with none given, those that a search finds."""

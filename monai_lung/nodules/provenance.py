@@ -1,6 +1,8 @@
 """Where a result's nodules came from, and what a reader must know of the scan that they were measured on."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from monai_lung.ct.grid import Box
 from monai_lung.ct.scan import Scan
@@ -10,11 +12,16 @@ from monai_lung.nodules.result import Result
 THICKEST_MM = 3
 
 
+def outlining(models: Mapping[str, Any]) -> dict[str, Any]:
+    """Of models by role, those that decide what is found and drawn."""
+    return {role: model for role, model in models.items() if role != "describer"}
+
+
 def with_origin(result: Result, origin: str) -> Result:
     """Each nodule then carries its own history, and so can stand beside those of other runs."""
+    drawn_by = outlining(result.models)
     nodules = [
-        replace(with_slice_cautions(each, result.scan), origin=origin, drawn_by=result.models)
-        for each in result.nodules
+        replace(with_slice_cautions(each, result.scan), origin=origin, drawn_by=drawn_by) for each in result.nodules
     ]
     return replace(result, nodules=nodules)
 

@@ -7,7 +7,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from monai_lung import __version__
-from monai_lung.nodules.nodule import Nodule
+from monai_lung.nodules.nodule import GROUND_GLASS, PART_SOLID, SOLID, Nodule
 from monai_lung.nodules.provenance import THICKEST_MM
 from monai_lung.nodules.result import Result
 from monai_lung.reports.dicom_seg import new_series, weights_of
@@ -15,9 +15,10 @@ from monai_lung.reports.nodule_table import nodule_row
 
 OWN_SCHEME = "99MONAILUNG"  # for measures that have no standard code
 MM = Code("mm", "UCUM", "millimeter")
+MM3 = Code("mm3", "UCUM", "cubic millimeter")
 RATIO = Code("{ratio}", "UCUM", "ratio")
 MEASURES = {
-    "volume_mm3": (codes.SCT.Volume, Code("mm3", "UCUM", "cubic millimeter")),
+    "volume_mm3": (codes.SCT.Volume, MM3),
     "long_axis_mm": (codes.SCT.LongAxis, MM),
     "short_axis_mm": (codes.SCT.ShortAxis, MM),
     "mean_axial_diameter_mm": (Code("MEANAXIAL", OWN_SCHEME, "Mean axial diameter"), MM),
@@ -25,10 +26,24 @@ MEASURES = {
     "longest_3d_diameter_mm": (Code("LONGEST3D", OWN_SCHEME, "Longest 3D diameter"), MM),
     "mean_hu": (codes.DCM.MeanAttenuationCoefficient, Code("[hnsf'U]", "UCUM", "Hounsfield unit")),
     "solid_fraction": (Code("SOLIDFRACTION", OWN_SCHEME, "Solid fraction"), RATIO),
+    "mean_diameter_mm": (Code("MEANDIAMETER", OWN_SCHEME, "Mean diameter in the largest plane"), MM),
+    "solid_diameter_mm": (Code("SOLIDDIAMETER", OWN_SCHEME, "Mean diameter of the solid part (unvalidated)"), MM),
+    "solid_volume_mm3": (Code("SOLIDVOLUME", OWN_SCHEME, "Volume of the solid part (unvalidated)"), MM3),
+    "malignancy_rating": (
+        Code("IMPRESSION", OWN_SCHEME, "Readers' impression of malignancy, not a cancer probability"),
+        Code("{1:5}", "UCUM", "range: 1:5"),
+    ),
     # The code "Probability" would be read as that of cancer.
     "probability": (codes.DCM.CertaintyOfFinding, Code("%", "UCUM", "Percent")),
 }
 LATERALITY = {"right": codes.SCT.Right, "left": codes.SCT.Left}
+TYPE_CODES = {
+    SOLID: Code("RID5741", "RADLEX", "solid"),
+    PART_SOLID: Code("RID46011", "RADLEX", "partially solid"),
+    GROUND_GLASS: Code("RID46016", "RADLEX", "non-solid"),
+}
+LUNG_RADS = Code("RID50134", "RADLEX", "Lung-RADS assessment")
+LUNG_RADS_IDS = {"1": "RID50136", "2": "RID50137", "3": "RID50138", "4A": "RID50139", "4B": "RID50140"}
 CAUTION_CODES = {
     "cut_by_edge": Code("CUTBYEDGE", OWN_SCHEME, "Cut by the edge of the scan or of the view"),
     "unsure": Code("UNSURE", OWN_SCHEME, "The network is unsure of the outline"),
@@ -66,7 +81,14 @@ def _measurement_group(
     row = nodule_row(series_uid, nodule)
     row["probability"] = row["probability"] and round(100 * row["probability"], 4)
     weights = [f"{name}={sha256}" for name, sha256 in weights_of(nodule).items()]
-    cautions = [code for column, code in CAUTION_CODES.items() if row[column]]
+    evaluations = [(code, codes.SCT.Yes) for column, code in CAUTION_CODES.items() if row[column]]
+    if nodule.described_by and nodule.type and (category := nodule.lung_rads):
+        weights.append(f"describer_sha256={nodule.described_by['weights_sha256']}")
+        evaluations += [
+            (codes.DCM.TextureDescriptor, TYPE_CODES[nodule.type]),
+            (codes.SCT.Calcified, codes.SCT.Yes if nodule.calcified else codes.SCT.No),
+            (LUNG_RADS, Code(LUNG_RADS_IDS[category], "RADLEX", f"Lung-RADS {category}")),
+        ]
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(uid=segment.TrackingUID, identifier=segment.TrackingID),
         referenced_segment=hd.sr.ReferencedSegment(
@@ -83,5 +105,5 @@ def _measurement_group(
             for column, (name, unit) in MEASURES.items()
             if row[column] is not None
         ],
-        qualitative_evaluations=[hd.sr.QualitativeEvaluation(name, codes.SCT.Yes) for name in cautions] or None,
+        qualitative_evaluations=[hd.sr.QualitativeEvaluation(*each) for each in evaluations] or None,
     )

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from monai_lung.files import written_whole
+from monai_lung.nodules.nodule import TYPES
 from monai_lung.reports.galleries import Gallery
 from monai_lung.reports.html import TEMPLATES
 from monai_lung.scoring.bootstrap import FEW_PATIENTS, Figure, with_interval
+from monai_lung.scoring.descriptions import confusion_table
 from monai_lung.scoring.groups import BREAKDOWNS
 from monai_lung.scoring.outlines import POOR_DICE
 from monai_lung.scoring.repeatability import SLICES_MM
@@ -39,6 +41,15 @@ SHOWN = {
         "unsure_share": ("Outlines marked unsure", ".1%"),
         "unsure_share_of_poor": (f"Outlines below {POOR_DICE} Dice marked unsure", ".1%"),
     },
+    "describing": {
+        "type_kappa": ("Type: linear kappa with the readers' mean", ".3f"),
+        "calcified_found": ("Nodules with calcium called calcified", ".1%"),
+        "wrongly_calcified": ("Other nodules called calcified", ".1%"),
+        "malignancy_auc": ("AUC for readers' impression of malignancy", ".3f"),
+        "volume_auc": ("The same AUC from volume alone", ".3f"),
+        "auc_gain": ("Gain over volume alone", "+.3f"),
+        "described_share": ("Nodules described", ".1%"),
+    },
     "repeatability": {
         **{f"limit_percent_at_{mm:g}_mm": (f"Volumes at {mm:g} mm slices repeat within, %", ".1f") for mm in SLICES_MM},
         "thick_against_thin_percent": ("Change from thin to thick slices, %", "+.1f"),
@@ -58,6 +69,7 @@ def write_page(path: Path, summary: Mapping[str, Any], galleries: Mapping[str, G
     page = TEMPLATES.get_template("evaluation.html").render(
         summary=summary,
         images=IMAGES,
+        types=TYPES,
         cautions=list(_cautions(summary)),
         sections=list(_sections(summary)),
         galleries=galleries,
@@ -99,7 +111,8 @@ def _sections(summary: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
                 if key in own
             ]
             if figures:
-                yield {"title": f"{task.capitalize()} in {images}", "figures": figures, **_by_group(own, shown)}
+                title, confusion = f"{task.capitalize()} in {images}", confusion_table(own, "confusion/")
+                yield {"title": title, "figures": figures, "confusion": confusion, **_by_group(own, shown)}
 
 
 def _by_group(figures: Mapping[str, Figure], shown: Mapping[str, tuple[str, str]]) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class ExportableResult(Result):
         centre, title = self.scan.voxel_at(nodule.centre_mm), nodule.status
         if nodule.box:
             centre[0] = nodule.box[0].start + (self.labels[nodule.box] == nodule.label).sum(axis=(1, 2)).argmax()
-            title = f"{nodule.mean_axial_diameter_mm:.1f} mm, {nodule.volume_mm3:.0f} mm³"
+            title = f"{nodule.mean_diameter_mm:.1f} mm, {nodule.volume_mm3:.0f} mm³"
         reach = max(SMALLEST_FIELD_MM / 2, nodule.longest_3d_diameter_mm or 0) / self.scan.grid.spacing_mm * (0, 1, 1)
         box = box_around(centre - reach, centre + reach, self.labels.shape)
         self._show(axes, self.scan.hu[box][0])
@@ -79,7 +79,7 @@ class ExportableResult(Result):
             axes.contour(*(np.arange(size) - 1 for size in mask.shape[::-1]), mask, [0.5], colors="gold", linewidths=1)
         else:
             axes.plot(*(centre - corner_of(box))[:0:-1], "+", color="gold")
-        remarks = ", ".join(filter(None, [nodule.side, *cautions_of(nodule)]))
+        remarks = ", ".join(filter(None, [nodule.side, nodule.type, *cautions_of(nodule)]))
         axes.set_title(f"{nodule.label}: {title}\n{remarks}", fontsize=9)
 
     def _show(self, axes: "Axes", hu: np.ndarray) -> None:

@@ -7,10 +7,10 @@ import jinja2
 
 from monai_lung import __version__
 from monai_lung.files import written_whole
-from monai_lung.nodules.measure import SOLID_FROM_HU
+from monai_lung.nodules.measure.sizes import SOLID_FROM_HU, THIN_MM
 from monai_lung.nodules.provenance import scan_notes
 from monai_lung.nodules.result import Result
-from monai_lung.reports.nodule_table import cautions_of, nodule_row
+from monai_lung.reports.nodule_table import cautions_of, description_words, nodule_row
 from monai_lung.reports.pictures import VIEWING_WINDOW_HU, nodule_pictures, overview_pictures
 from monai_lung.reports.progress import Progress
 
@@ -41,6 +41,7 @@ def write_report(path: Path, result: Result, progress: Progress | None = None) -
         rows=[
             {
                 **nodule_row(scan.info.id, nodule),
+                **description_words(nodule),
                 "reason": nodule.reason,
                 "cautions": cautions_of(nodule),
                 "by_user": not nodule.drawn_by,
@@ -49,6 +50,7 @@ def write_report(path: Path, result: Result, progress: Progress | None = None) -
             for nodule in result.nodules
         ],
         solid_from_hu=SOLID_FROM_HU,
+        thin_mm=THIN_MM,
         window_hu=VIEWING_WINDOW_HU,
     )
     with written_whole(path) as temporary:
@@ -57,13 +59,17 @@ def write_report(path: Path, result: Result, progress: Progress | None = None) -
 
 def _models_of(result: Result) -> list[dict[str, Any]]:
     """Each model with its role and the labels that it drew: a finding that a user kept outlives its weights."""
-    uses = [result.models, *(nodule.drawn_by for nodule in result.nodules)]
+    behind = {
+        each.label: {**each.drawn_by, **({"describer": each.described_by} if each.described_by else {})}
+        for each in result.nodules
+    }
+    uses = [result.models, *behind.values()]
     pairs = [pair for models in uses for pair in models.items()]
     return [
         {
             **model,
             "role": role,
-            "labels": [each.label for each in result.nodules if each.drawn_by.get(role) == model],
+            "labels": [label for label, models in behind.items() if models.get(role) == model],
             "only_proposes": any("check" in models and models.get("finder") == model for models in uses),
         }
         for place, (role, model) in enumerate(pairs)

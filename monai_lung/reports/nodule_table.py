@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from monai_lung.nodules.nodule import Nodule
+from monai_lung.nodules.nodule import PART_SOLID, Nodule
 
 # The first six are LUNA16's, so that its tools read the table.
 NODULE_COLUMNS = (
@@ -30,6 +30,13 @@ NODULE_COLUMNS = (
     "across_gap",
     "origin",
     "decision",
+    "type",
+    "calcified",
+    "mean_diameter_mm",
+    "solid_diameter_mm",
+    "solid_volume_mm3",
+    "malignancy_rating",
+    "lung_rads",
 )
 # The columns that warn, each with its short name for a viewer or the report.
 CAUTIONS = {"cut_by_edge": "cut off", "unsure": "unsure", "thick_slices": "thick slices", "across_gap": "across a gap"}
@@ -37,6 +44,15 @@ CAUTIONS = {"cut_by_edge": "cut off", "unsure": "unsure", "thick_slices": "thick
 
 def cautions_of(nodule: Nodule) -> list[str]:
     return [name for column, name in CAUTIONS.items() if getattr(nodule, column)]
+
+
+def description_words(nodule: Nodule) -> dict[str, str]:
+    """For the report and the review page. What a nodule lacks is left out."""
+    remarks = [nodule.type, nodule.calcified and "calcified", nodule.type_overruled and "set by you"]
+    words = {"type_words": ", ".join(each for each in remarks if each)} if nodule.type else {}
+    if nodule.type == PART_SOLID and nodule.solid_diameter_mm is not None:
+        words["solid_part"] = f"{nodule.solid_diameter_mm:.1f} mm, {nodule.solid_volume_mm3:.0f} mm³ (unvalidated)"
+    return words
 
 
 def nodule_row(scan_id: str, nodule: Nodule) -> dict[str, Any]:

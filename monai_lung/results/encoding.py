@@ -16,7 +16,7 @@ from monai_lung.results.regions import Region
 
 Json = dict[str, Any]
 _PLAIN = ("search_is_current", "last_mask", "corrected_run", "notes", "confirmed_empty")
-_MEASURES = [each.name for each in fields(Nodule) if each.name not in ("box", "drawn_by")]
+_MEASURES = [each.name for each in fields(Nodule) if each.name not in ("box", "drawn_by", "described_by")]
 
 
 def encode(findings: Findings) -> Json:
@@ -41,6 +41,7 @@ def encode(findings: Findings) -> Json:
             "same_as": finding.same_as,
             "mask_path": finding.mask_path,
             "run": number_of(finding.run),
+            "described_by": number_of(finding.nodule.described_by),
             "probabilities": finding.probabilities and place_of(finding.probabilities),
             "earlier": [encoded(each) for each in finding.earlier],
         }
@@ -71,7 +72,9 @@ def decode(record: Json) -> Findings:
         values["centre_mm"] = tuple(entry["centre_mm"])
         box = region.box if entry["volume_mm3"] else None
         return Finding(
-            Nodule(**values, box=box, drawn_by=run["models"] if run else {}),
+            Nodule(
+                **values, box=box, drawn_by=run["models"] if run else {}, described_by=run_of(entry.get("described_by"))
+            ),
             region,
             entry["point_mm"] and tuple(entry["point_mm"]),
             entry["same_as"],

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
@@ -11,15 +11,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from monai_lung import __version__
+from monai_lung.bundle_model import shipped_describer
 from monai_lung.ct.grid import Box, Point
 from monai_lung.ct.lungs.thinned import CoarseLungs
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
+from monai_lung.nodules.describe import described, with_type
 from monai_lung.nodules.labels import refuse_distant_pieces
-from monai_lung.nodules.measure import measure_nodule
+from monai_lung.nodules.measure import guideline_sizes, measure_nodule
 from monai_lung.nodules.model import Model
-from monai_lung.nodules.nodule import ACCEPTED, CORRECTED, FOUND, MASK, REJECTED, UNDECIDED, Candidate, Nodule
-from monai_lung.nodules.provenance import with_slice_cautions
+from monai_lung.nodules.nodule import ACCEPTED, CORRECTED, FOUND, MASK, REJECTED, TYPES, UNDECIDED, Candidate, Nodule
+from monai_lung.nodules.provenance import outlining, with_slice_cautions
 from monai_lung.reports.progress import Progress
 from monai_lung.results.regions import Region
 
@@ -32,8 +34,8 @@ _lungs: WeakKeyDictionary[Scan, CoarseLungs | None] = WeakKeyDictionary()
 
 def run_of(models: Mapping[str, Model], probability_map: bool = False) -> Run:
     """As a record reads back, so that the two can be compared."""
-    described = {role: model.description for role, model in models.items()}
-    return json.loads(json.dumps({"version": __version__, "probability_map": probability_map, "models": described}))
+    drawing = {role: model.description for role, model in outlining(models).items()}
+    return json.loads(json.dumps({"version": __version__, "probability_map": probability_map, "models": drawing}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,16 @@ class Finding:
         """The finder's probability is of the place, so it stays. All that the outliner said of its own outline goes."""
         own = self.nodule
         nodule = replace(measured, label=own.label, origin=own.origin, probability=own.probability, decision=CORRECTED)
+        if own.type_overruled and own.type:
+            nodule = with_type(replace(nodule, type_overruled=True), own.type)
         return Finding(nodule, region, self.point_mm, mask_path=self.mask_path, earlier=self._history())
+
+    def retyped(self, kind: str) -> "Finding":
+        """It is accepted too, since only a nodule has a type."""
+        if self.nodule.type_overruled and kind == self.nodule.type:
+            return self
+        nodule = with_type(replace(self.decided(ACCEPTED).nodule, type_overruled=True), kind)
+        return replace(self, nodule=nodule, earlier=self._history())
 
     def _history(self) -> tuple["Finding", ...]:
         return (*self.earlier, replace(self, earlier=()))
@@ -156,6 +167,23 @@ class Findings:
     def reject(self, *labels: int) -> None:
         self._change(self[label].decided(REJECTED) for label in labels)
 
+    def set_type(self, label: int, kind: str) -> None:
+        """Overrule the type with "solid", "part-solid" or "ground glass". The solid part and the category follow."""
+        if kind not in TYPES:
+            raise InputError(f"The type must be solid, part-solid or ground glass, not {kind!r}.")
+        if not self[label].outline:
+            cause = "it is rejected" if self[label].is_rejected else self[label].nodule.status
+            raise InputError(f"Finding {label} can have no type: {cause}.")
+        self._change([self[label].retyped(kind)])
+
+    def describe(self, read_scan: Callable[[], Scan], model: Model | None = None) -> None:
+        """Describe the outlines that have no description or, given a `model`, those that have another's."""
+        for finding in self:
+            if (region := finding.outline) and not _is_described(finding.nodule, model):
+                scan = read_scan()
+                nodule = replace(finding.nodule, box=region.box, **guideline_sizes(scan, region.box, region.mask))
+                self.put(replace(finding, nodule=described(nodule, region.mask, scan, model or shipped_describer())))
+
     def correct(self, label: int, mask: np.ndarray, scan: Scan, box: Box | None = None) -> None:
         """Replace an outline by a mask of the whole axial scan, or of `box` in it."""
         self._change([self[label].redrawn(*_measured(label, mask, scan, box))])
@@ -221,6 +249,10 @@ class Findings:
         self.search_is_current, self.last_mask = False, None
 
 
+def _is_described(nodule: Nodule, model: Model | None) -> bool:
+    return bool(nodule.described_by) and (model is None or nodule.described_by == model.description)
+
+
 def _measured(label: int, mask: np.ndarray, scan: Scan, box: Box | None) -> tuple[Nodule, Region]:
     box = box or tuple(slice(0, size) for size in scan.hu.shape)
     box = tuple(slice(*part.indices(size)[:2]) for part, size in zip(box, scan.hu.shape, strict=True))
@@ -232,4 +264,5 @@ def _measured(label: int, mask: np.ndarray, scan: Scan, box: Box | None) -> tupl
     refuse_distant_pieces(region.mask, scan.grid.spacing_mm, "The outline", "Erase any stray voxels.")
     if scan not in _lungs:
         _lungs[scan] = CoarseLungs.of(scan)
-    return with_slice_cautions(measure_nodule(scan, label, region.box, region.mask, _lungs[scan]), scan), region
+    nodule = with_slice_cautions(measure_nodule(scan, label, region.box, region.mask, _lungs[scan]), scan)
+    return described(nodule, region.mask, scan, shipped_describer()), region

@@ -201,4 +201,4 @@ def _clear_of(finding: Finding, outlines: Iterable[Region], result: Result) -> F
     for model in old.drawn_by.values():
         if ratios := model["settings"].get("volume_interval"):
             sizes["volume_low_mm3"], sizes["volume_high_mm3"] = volume_interval_mm3(measured.volume_mm3 or 0, ratios)
-    return replace(finding.with_nodule(**sizes), region=region)
+    return replace(finding.with_nodule(**sizes, described_by=None), region=region)

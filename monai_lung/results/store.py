@@ -105,6 +105,8 @@ class ScanStore:
 
     def save(self) -> None:
         """Store the findings, if they changed. The files are then outdated until `finish`."""
+        if self._scan:
+            self.findings.describe(lambda: self.scan)
         findings, content = self.findings, encode(self.findings)
         if self.record.get("input_sha256") == self.input.sha256 and not self._differs(content):
             if any(self.record.get(key) != value for key, value in self._facts.items()):

@@ -70,7 +70,9 @@ class Desk:
 
     def findings(self, id: str, content: str) -> Json:
         self._refuse_replaced(id, content)
-        return panel_of(self._results.current_findings(id), self._scan(id, content))
+        findings, scan = self._results.current_findings(id), self._scan(id, content)
+        findings.describe(lambda: scan)  # those of release 0.2.0
+        return panel_of(findings, scan)
 
     def plane(self, id: str, content: str, axis: str, index: str, reach: str = "0") -> bytes:
         """HU as little-endian int16: a slice, or the maximum over those within `reach` of it."""
@@ -86,7 +88,9 @@ class Desk:
         with self._results.edit(id, write_outputs=False) as findings:
             if findings.revision != revision:
                 raise StaleError("The findings were changed in another tab or by a command. Look, and decide again.")
+            findings.describe(lambda: scan)
             label = self._act(findings, scan, action, details)
+            findings.describe(lambda: scan)  # an added outline may have given way to another
         return panel_of(findings, scan) | {"label": label}
 
     def leave(self, id: str) -> None:
@@ -113,6 +117,8 @@ class Desk:
         label = _whole(details.get("label"))
         if action in ("tighten", "loosen"):
             (tighten if action == "tighten" else loosen)(findings, label, scan)
+        elif action == "type":
+            findings.set_type(label, str(details.get("type")))
         elif action in ("accept", "reject", "undo", "remove"):
             getattr(findings, action)(label)
         else:

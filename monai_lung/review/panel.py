@@ -9,7 +9,7 @@ import numpy as np
 from monai_lung.ct.boxes import corner_of
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.nodule import FOUND, MASK, POINT
-from monai_lung.reports.nodule_table import cautions_of, nodule_row
+from monai_lung.reports.nodule_table import cautions_of, description_words, nodule_row
 from monai_lung.results import Finding, Findings
 
 Json = dict[str, Any]
@@ -18,10 +18,13 @@ ORIGINS = {FOUND: "found", POINT: "your point", MASK: "your outline"}
 FACTS = {
     "Volume": "{volume_mm3:.0f} mm³",
     "90% interval": "{volume_low_mm3:.0f} to {volume_high_mm3:.0f} mm³",
-    "Long × short": "{long_axis_mm:.1f} × {short_axis_mm:.1f} mm",
+    "Type": "{type_words}",
+    "Solid part": "{solid_part}",
+    "Lung-RADS": "{lung_rads}, at a first screening",
+    "Malignancy": "{malignancy_rating:.1f} of 5: readers’ impression, not a probability of cancer",
+    "Axial axes": "{long_axis_mm:.1f} × {short_axis_mm:.1f} mm",
     "Longest in 3D": "{longest_3d_diameter_mm:.1f} mm",
     "Mean density": "{mean_hu:.0f} HU",
-    "Solid share": "{solid_fraction:.0%}",
     "Probability": "{probability:.2f}",
 }
 
@@ -43,9 +46,11 @@ def panel_of(findings: Findings, scan: Scan) -> Json:
 def _described(finding: Finding, scan: Scan) -> Json:
     nodule = finding.nodule
     row = {column: value for column, value in nodule_row("", nodule).items() if value is not None}
+    row |= description_words(nodule)
     described = {
         "label": finding.label,
         "decision": nodule.decision,
+        "type": nodule.type,
         "origin": ORIGINS[nodule.origin],
         "canUndo": bool(finding.earlier),
         "cautions": cautions_of(nodule),
@@ -58,7 +63,8 @@ def _described(finding: Finding, scan: Scan) -> Json:
     voxels = np.argwhere(mask)  # the centroid of a ring or a crescent is not in it
     middle = voxels[np.linalg.norm((voxels - voxels.mean(axis=0)) * scan.grid.spacing_mm, axis=1).argmin()]
     return described | {
-        "title": f"{row['mean_axial_diameter_mm']:.1f} mm" + (f", {nodule.side} lung" if nodule.side else ""),
+        "title": f"{nodule.mean_diameter_mm or nodule.mean_axial_diameter_mm:.1f} mm"
+        + (f", {nodule.side} lung" if nodule.side else ""),
         "voxel": (corner + middle).tolist(),
         "sizeMm": nodule.longest_3d_diameter_mm,
         "outline": {

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
+from monai_lung.nodules.describe import PART_SOLID_FROM, SOLID_FROM
 from monai_lung.scoring.bootstrap import Rows
 
-PART_SOLID_FROM, SOLID_FROM = 2.5, 3.5  # of the readers' mean texture, from 1 to 5
 # The column, and which of its values each group holds. Groups may overlap.
 BREAKDOWNS: dict[str, tuple[str, dict[str, Callable[[float], bool]]]] = {
     "size": (

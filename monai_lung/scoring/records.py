@@ -9,6 +9,7 @@ from typing import Any
 from monai_lung.bundle_folder import BundleFolder
 from monai_lung.data.splits import patient_hash, pseudonym
 from monai_lung.nodules.model import Model
+from monai_lung.nodules.provenance import outlining
 from monai_lung.scoring.bootstrap import FEW_PATIENTS, Figure
 
 
@@ -33,9 +34,10 @@ def with_figures(bundle: BundleFolder, figures: list[dict[str, Any]]) -> dict[st
 
 
 def stages_stamp(identities: Mapping[str, Mapping[str, Any]]) -> str:
-    """Names the models of a pipeline, from each role's identity or description."""
+    """Names the models that find and outline, from each role's identity or description."""
     deciding = {
-        role: [each[key] for key in ("weights_sha256", "settings", "rules")] for role, each in identities.items()
+        role: [each[key] for key in ("weights_sha256", "settings", "rules")]
+        for role, each in outlining(identities).items()
     }
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:16]
 

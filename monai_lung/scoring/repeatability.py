@@ -9,9 +9,9 @@ from scipy.spatial.transform import Rotation
 
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.scan import Scan
+from monai_lung.nodules.describe import SOLID_FROM
 from monai_lung.scoring.bootstrap import Figure, Rows, Score, column, mean_of
 from monai_lung.scoring.cases import Case
-from monai_lung.scoring.groups import SOLID_FROM
 from monai_lung.scoring.targets import ball_of
 
 SLICES_MM = (1.25, 2.5)

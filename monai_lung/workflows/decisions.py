@@ -1,9 +1,10 @@
 """Decisions without the page: adding a nodule at a point, and applying a table of decisions whole or not at all."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from monai_lung.ct.reading.names import safe_name, without_extension
 from monai_lung.ct.scan import Scan
 from monai_lung.ct.tables import Row, read_table
 from monai_lung.errors import InputError
+from monai_lung.nodules.nodule import GROUND_GLASS, PART_SOLID, SOLID
 from monai_lung.nodules.pipeline import Pipeline
 from monai_lung.results import Findings, Results
 from monai_lung.results.findings import run_of
@@ -24,6 +26,11 @@ REJECT, ACCEPT, ADD = ORDER = ("reject", "accept", "add")  # a rejection makes r
 # The words of nodules.csv count too, so that a copy of it can be filled in.
 WORDS = {**{verb: verb for verb in ORDER}, "rejected": REJECT, "accepted": ACCEPT, "corrected": ACCEPT, "added": ADD}
 NO_DECISION = ("", "none")
+TYPE_WORDS = {  # by their letters alone
+    "solid": SOLID,
+    **dict.fromkeys(("partsolid", "semisolid"), PART_SOLID),
+    **dict.fromkeys(("groundglass", "nonsolid"), GROUND_GLASS),
+}
 COORDINATES = ("coordx", "coordy", "coordz")
 MOST_FAULTS_LISTED = 20
 
@@ -34,6 +41,7 @@ class _Decision:
     verb: str
     label: int = 0
     point_mm: Point = (0, 0, 0)
+    type: str | None = None
 
 
 def add_nodule(findings: Findings, scan: Scan, point_mm: Point, pipeline: Pipeline | None = None) -> int:
@@ -64,7 +72,7 @@ def apply_decisions(
     """`monai-lung review --decisions`. Returns the number of decisions. If any row is bad, none is applied."""
     results, pipeline = Results(folder, notify), cache(partial(load_pipeline, bundle, search=False))
     faults: list[str] = []
-    rows = read_table(table, ("seriesuid", "decision"), ("label", *COORDINATES))
+    rows = read_table(table, ("seriesuid", "decision"), ("label", "type", *COORDINATES))
     by_scan = _by_scan(rows, results, faults)
     trials = {}
     for scan_id, decisions in by_scan.items():
@@ -112,23 +120,42 @@ def _by_scan(rows: Sequence[Row], results: Results, faults: list[str]) -> dict[s
     ids |= {f"{mark}{each.id}".casefold(): each.id for mark in ("'", "") for each in cohort}
     by_scan: dict[str, list[_Decision]] = defaultdict(list)
     earlier: dict[tuple[str, int], _Decision] = {}
+    types: dict[tuple[str, int], _Decision] = {}
+    findings_of = cache(results.findings)
     for row in rows:
         with _noting(faults, row.where):
-            if row["decision"].lower() in NO_DECISION:
+            is_blank = row["decision"].lower() in NO_DECISION
+            if is_blank and not row.get("type"):
                 continue
             name = row["seriesuid"].replace("\N{NO-BREAK SPACE}", " ")
             scan_id = name and (ids.get(name.casefold()) or ids.get(safe_name(without_extension(name)).casefold()))
             if not scan_id:
                 raise InputError(f"the results have no scan {name!r}. Give its seriesuid as scans.csv has it.")
-            new = _decision_in(row)
+            new = _decision_in(row, ACCEPT if is_blank else row["decision"])
+            if new.verb != REJECT and row.get("type"):
+                new = replace(new, type=_type_in(row))
+            if new.verb == ACCEPT and new.type:
+                nodule = findings_of(scan_id)[new.label].nodule
+                if new.type == nodule.type and not nodule.type_overruled:  # as a copy of nodules.csv has it
+                    new = replace(new, type=None)
+                elif (old := types.setdefault((scan_id, new.label), new)).type != new.type:
+                    raise InputError(f"it calls finding {new.label} {new.type}, but {old.where} calls it {old.type}.")
+            if is_blank and not new.type:
+                continue
             if new.verb != ADD and (old := earlier.setdefault((scan_id, new.label), new)).verb != new.verb:
                 raise InputError(f"it would {new.verb} finding {new.label}, but {old.where} would {old.verb} it.")
             by_scan[scan_id].append(new)
     return by_scan
 
 
-def _decision_in(row: Row) -> _Decision:
-    if (verb := WORDS.get(row["decision"].lower())) is None:
+def _type_in(row: Row) -> str:
+    if (kind := TYPE_WORDS.get(re.sub(r"[\W_]", "", row["type"].lower()))) is None:
+        raise InputError(f"the type must be solid, part-solid or ground glass, not {row['type']!r}.")
+    return kind
+
+
+def _decision_in(row: Row, word: str) -> _Decision:
+    if (verb := WORDS.get(word.lower())) is None:
         raise InputError(f"the decision must be accept, reject or add, not {row['decision']!r}.")
     if missing := [column for column in (COORDINATES if verb == ADD else ("label",)) if column not in row]:
         raise InputError(f"to {verb}, the table needs a column named {missing[0]}.")
@@ -149,12 +176,18 @@ def _apply(
     pipeline: Callable[[], Pipeline],
     faults: list[str],
 ) -> list[str]:
-    """Return what the user should hear of the points."""
+    """Return what the user should hear of the points and types."""
     remarks = []
     for each in sorted(decisions, key=lambda each: ORDER.index(each.verb)):
         with _noting(faults, each.where):
             if scan is None or each.verb != ADD:
                 (findings.reject if each.verb == REJECT else findings.accept)(each.label)
+                if each.type and each.type != (old := findings[each.label].nodule.type):
+                    remarks.append(
+                        f"{each.where}: finding {each.label} was {old or 'untyped'}, and is now {each.type}."
+                    )
+                if each.type:
+                    findings.set_type(each.label, each.type)
                 continue
             known = set(findings.outlines)
             finding = findings[add_nodule(findings, scan, each.point_mm, pipeline())]
@@ -163,4 +196,6 @@ def _apply(
                 remarks.append(f"{each.where}: the point lies in finding {finding.label}, which is accepted.")
             elif not finding.outline:
                 remarks.append(f"{each.where}: {finding.nodule.status}. {finding.nodule.reason or ''}".rstrip())
+            if each.type and finding.outline:
+                findings.set_type(finding.label, each.type)
     return remarks

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from monai_lung.errors import InputError
-from monai_lung.model_kinds import CHECK, FINDER, OUTLINER
+from monai_lung.model_kinds import CHECK, DESCRIBER, FINDER, OUTLINER
 from monai_lung.nodules.measure.specks import MIN_DIAMETER_MM
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.pipeline import Pipeline
@@ -23,6 +23,7 @@ def load_pipeline(
     search: bool = True,
     check: Bundle = None,
     min_diameter_mm: float = MIN_DIAMETER_MM,
+    describer: Bundle = None,
 ) -> Pipeline:
     """Without `search` it can only outline points.
 
@@ -40,6 +41,7 @@ def load_pipeline(
         models["finder"] = _load(detector, FINDER, device)
         if check != NONE and (check is not None or detector is None):
             models["check"] = _load(check, CHECK, device)
+    models["describer"] = _load(describer, DESCRIBER, device)
     pipeline = Pipeline(without_foreign_figures(models)).at_min_diameter(min_diameter_mm)
     return pipeline if threshold is None else pipeline.at_threshold(threshold)
 
@@ -47,6 +49,11 @@ def load_pipeline(
 def load_finder(detector: Path | str | None = None) -> Model:
     """For the check's configs, whose candidates come from a finder."""
     return _load(detector, FINDER, None)
+
+
+def load_outliner() -> Model:
+    """For the describer's configs, whose outlines come from the shipped outliner."""
+    return _load(None, OUTLINER, None)
 
 
 def folder_of(bundle: Path | str | None, kind: str) -> Path:

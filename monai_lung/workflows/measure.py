@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_lung.bundle_model import shipped_describer
 from monai_lung.ct.reading import ScanSource, only_scan, read_mask, read_scan
 from monai_lung.ct.scan import Scan
+from monai_lung.nodules.describe import describe
 from monai_lung.nodules.measure.masks import measure_mask
 from monai_lung.nodules.result import Result
 from monai_lung.reports.exports import ExportableResult
@@ -23,7 +25,8 @@ from monai_lung.zips import on_disk
 
 def measure(scan: Scan, mask: np.ndarray) -> ExportableResult:
     """Measure an axial mask. Each value is a nodule and its label, but 0/1 or 0/255 is split into connected parts."""
-    return ExportableResult(**vars(measure_mask(scan, mask)))
+    describe(result := measure_mask(scan, mask), shipped_describer())
+    return ExportableResult(**vars(result))
 
 
 def measure_scan(

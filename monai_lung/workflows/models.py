@@ -3,32 +3,20 @@
 import hashlib
 import json
 import logging
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-import onnxruntime
 from platformdirs import user_cache_path
 
 from monai_lung.bundle_folder import BundleFolder, export_stamp, model_identity
-from monai_lung.ct.parallel import map_on_threads, thread_count, usable_cores
+from monai_lung.bundle_model import Export, shipped_bundle, stamped_export
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
-from monai_lung.model_kinds import CHECK, FINDER, KINDS, OUTLINER
-from monai_lung.nodules.model import Model, Predict, finite
+from monai_lung.model_kinds import CHECK, DESCRIBER, FINDER, KINDS, OUTLINER
+from monai_lung.nodules.model import Model, Predict
 
-__all__ = ["CHECK", "FINDER", "OUTLINER", "Model", "kind_of_device", "load_model", "shipped_bundle"]
+__all__ = ["CHECK", "DESCRIBER", "FINDER", "OUTLINER", "Model", "kind_of_device", "load_model", "shipped_bundle"]
 
 logger = logging.getLogger(__name__)
-
-
-def shipped_bundle(name: str) -> Path:
-    """The bundle inside the installed package, or beside the package in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    installed = package / "bundles" / name
-    return installed if installed.is_dir() else package.parent / "bundles" / name
 
 
 def load_model(bundle: Path, kind: str, device: str | None = None) -> Model:
@@ -76,42 +64,13 @@ def kind_of_device(device: str | None) -> str | None:
     return device and device.partition(":")[0]
 
 
-@dataclass(frozen=True, repr=False)
-class _Export:
-    """A `Predict` that can be sent to a worker process."""
-
-    onnx: bytes
-
-    @cached_property
-    def session(self) -> onnxruntime.InferenceSession:
-        return onnxruntime.InferenceSession(self.onnx, _options())
-
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        """Each thread takes a part of the batch through the whole network, whose layers are too small to share well."""
-        session, parts = self.session, np.array_split(images, max(min(thread_count(), len(images)), 1))
-        return finite(np.concatenate(map_on_threads(lambda part: session.run(None, {"image": part})[0], parts)))
-
-    def __getstate__(self) -> dict[str, bytes]:
-        return {"onnx": self.onnx}
-
-
-def _current_export(folder: BundleFolder, stamp: dict[str, str]) -> _Export:
+def _current_export(folder: BundleFolder, stamp: dict[str, str]) -> Export:
     key = hashlib.sha256(json.dumps(stamp).encode()).hexdigest()
     cached = user_cache_path("monai_lung") / "exports" / f"{key}.onnx"
     for path in (folder.export, cached):
-        with suppress(Exception):  # missing or damaged; ONNX Runtime's errors share no other base
-            if (export := _Export(path.read_bytes())).session.get_modelmeta().custom_metadata_map == stamp:
-                return export
+        if export := stamped_export(path, stamp):
+            return export
     from monai_lung.engines.export import export_onnx
 
     export_onnx(folder, cached)
-    return _Export(cached.read_bytes())
-
-
-def _options() -> onnxruntime.SessionOptions:
-    """ONNX Runtime ignores OMP_NUM_THREADS, and counts the machine's cores even where a job may use only some."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1 + usable_cores() - thread_count()  # the caller, and the cores that are left
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # NumPy works between the calls
-    options.enable_mem_pattern = False  # it keeps a block for each shape, and the lungs have many
-    return options
+    return Export(cached.read_bytes())

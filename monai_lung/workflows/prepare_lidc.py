@@ -7,7 +7,7 @@ from pathlib import Path
 from monai_lung.ct.reading import ScanSource, find_scans, read_scan
 from monai_lung.data.labelled import LabelledScan
 from monai_lung.data.lidc import READERS_PER_SCAN, read_series, series_patients
-from monai_lung.data.lidc_labels import label_scan, one_acquisition
+from monai_lung.data.lidc_labels import FACTS, label_scan, one_acquisition
 from monai_lung.data.splits import LIDC_PATIENT, split_of
 from monai_lung.errors import InputError
 from monai_lung.workflows.prepare import Job, Prepared, in_parallel, prepare
@@ -48,9 +48,8 @@ def prepare_lidc(
                 continue
             name = patient if series_count[patient] == 1 else f"{patient}_{uid[-6:]}"
             load = partial(_load, source, uid, min_readers)
-            jobs.setdefault(
-                uid, Job(name, source.path, uid, patient, split_of(patient), source.files, min_readers, load)
-            )
+            settings = min_readers, FACTS
+            jobs.setdefault(uid, Job(name, source.path, uid, patient, split_of(patient), source.files, settings, load))
         elif LIDC_PATIENT.search(source.patient_id or str(source.path)) and source.problem:
             result.failures.append(source.problem)
         elif source.dicom_images:

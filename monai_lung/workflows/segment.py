@@ -46,6 +46,7 @@ def segment(
     bundle: Bundle = None,
     detector: Bundle = None,
     check: Bundle = None,
+    describer: Bundle = None,
     threshold: float | None = None,
     min_diameter_mm: float = MIN_DIAMETER_MM,
     lungs: Path | str | Image = None,
@@ -63,6 +64,7 @@ def segment(
         detector: likewise for the finder.
         check: likewise for the check of the finder's candidates, or "shipped", or "none". By default the shipped
             check follows the shipped finder, and none follows another.
+        describer: likewise for the network that gives the type and the malignancy rating.
         threshold: the lowest probability at which a nodule is reported. The bundle's by default.
         min_diameter_mm: found nodules with a shorter long axis are left out. Those at `points` never are.
         lungs: your own mask of the lungs or lobes, as `read_mask` takes it, for the search and for `side`.
@@ -76,7 +78,14 @@ def segment(
     """
     points_mm = None if points is None else _as_points(points)
     pipeline = load_pipeline(
-        bundle, detector, threshold, device, search=points_mm is None, check=check, min_diameter_mm=min_diameter_mm
+        bundle,
+        detector,
+        threshold,
+        device,
+        search=points_mm is None,
+        check=check,
+        min_diameter_mm=min_diameter_mm,
+        describer=describer,
     )
     scan = scan if isinstance(scan, Scan) else read_scan(scan, series, spacing_mm=spacing_mm)
     result = pipeline(scan, points_mm, None if lungs is None else GivenLungs.of(scan, read_mask(lungs, scan)))
@@ -91,6 +100,7 @@ def segment_scans(
     bundle: Bundle = None,
     detector: Bundle = None,
     check: Bundle = None,
+    describer: Bundle = None,
     threshold: float | None = None,
     min_diameter_mm: float = MIN_DIAMETER_MM,
     lungs: Path | str | None = None,
@@ -116,7 +126,14 @@ def segment_scans(
         masks = LungMasks(Path(lungs), structures, sources)
     points_by_scan = None if points is None else _points_by_scan(points, sources, notify)
     pipeline = load_pipeline(
-        bundle, detector, threshold, device, search=points is None, check=check, min_diameter_mm=min_diameter_mm
+        bundle,
+        detector,
+        threshold,
+        device,
+        search=points is None,
+        check=check,
+        min_diameter_mm=min_diameter_mm,
+        describer=describer,
     )
     run = run_of(pipeline.models_as_run, probability_map)
     if points is None:
@@ -156,6 +173,8 @@ class _SegmentJob:
             store.told.append("It is not searched again, since release 0.2.0 did not record what your mask erased.")
         elif not findings.search_is_current or findings.search != search:
             add_search(findings, self._run_on(store, None, lungs()), search)
+        if describer := self.pipeline.models.get("describer"):
+            findings.describe(lambda: store.scan, describer)
         changed = store.finish()
         store.clear_setback()
         return Outcome.of(source, store.record, not changed, store.told)

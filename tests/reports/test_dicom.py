@@ -9,6 +9,7 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
+from monai_lung.bundle_model import shipped_describer
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.errors import InputError
 from monai_lung.reports.dicom import write_dicom_results
@@ -148,7 +149,11 @@ def test_a_search_is_reported_with_side_and_probability(tmp_path):
         for item in element
         if "ConceptNameCodeSequence" in item
     }
-    assert [items[code].TextValue for code in ("111001", "111002")] == ["monai-lung", f"outliner_sha256={'a' * 64}"]
+    assert items["111001"].TextValue == "monai-lung"
+    assert items["111002"].TextValue == f"describer_sha256={shipped_describer().weights_sha256}"
+    assert f"outliner_sha256={'a' * 64}".encode() in (tmp_path / "sr.dcm").read_bytes()
+    meanings = [items[code].ConceptCodeSequence[0].CodeMeaning for code in ("112010", "237897009", "RID50134")]
+    assert meanings == ["solid", "No", "Lung-RADS 4A"]
     certainty = items["111012"].MeasuredValueSequence[0]
     assert certainty.MeasurementUnitsCodeSequence[0].CodeValue == "%"
     assert certainty.NumericValue == pytest.approx(100 * result.nodules[-1].probability, abs=1e-3)

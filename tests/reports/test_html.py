@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from monai_lung.bundle_model import shipped_describer
 from monai_lung.ct.scan import ScanInfo
 from monai_lung.reports.html import write_report
 from monai_lung.reports.pictures import nodule_pictures, overview_pictures
@@ -29,7 +30,8 @@ def grey_at(picture, x, y):
 
 
 def test_the_page_is_self_contained_and_states_its_figures(tmp_path):
-    page = page_of(segment(crop_scan(), [BALL_MM, AIR_MM], bundle=outliner(figures=[FIGURE])), tmp_path)
+    models = {"bundle": outliner(figures=[FIGURE]), "describer": replace(shipped_describer(), figures=[FIGURE])}
+    page = page_of(segment(crop_scan(), [BALL_MM, AIR_MM], **models), tmp_path)
     assert {link[:5] for link in re.findall(r'(?:href|src)="([^"]*)', page)} == {"data:", "#nodu"}
     assert page.count("<svg") == 2 + 3 + 3
     for text in ("not a medical device", "0.812", "0.79 to 0.83", FIGURE["sample"], "nothing at this point"):
@@ -38,9 +40,10 @@ def test_the_page_is_self_contained_and_states_its_figures(tmp_path):
 
 
 def test_weights_without_figures_are_unmeasured(tmp_path):
-    page = page_of(segment(chest_scan(nodules=False), bundle=outliner(), detector=finder()), tmp_path)
+    models = {"bundle": outliner(), "detector": finder(), "describer": replace(shipped_describer(), figures=[])}
+    page = page_of(segment(chest_scan(nodules=False), **models), tmp_path)
     assert "No nodules" in page
-    assert page.count("unmeasured") == 2
+    assert page.count("unmeasured") == 3
 
 
 def test_text_stays_text(tmp_path):

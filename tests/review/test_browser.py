@@ -193,7 +193,9 @@ def test_a_whole_review_through_a_tunnel(study, serve, page):
         page.get_by_role("link", name="Review a").click()
         press(page, "r", "a")
         assert decisions() == {1: "rejected", 2: "accepted"}
-        press(page, "u", "u")
+        press(page, "u", "u", "g")
+        wait_for(page, "#findings .selected", "ground glass, set by you")
+        press(page, "u")
         assert decisions() == {1: "none", 2: "none"}
         press(page, "n", "r", "t")
         assert decisions() == {1: "corrected", 2: "rejected"} and size_of(1) < 125

@@ -21,7 +21,7 @@ from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.data.splits import patient_hash, pseudonym
 from monai_lung.errors import InputError
 from monai_lung.files import sha256_of
-from monai_lung.workflows.models import CHECK, FINDER, OUTLINER, load_model, shipped_bundle
+from monai_lung.workflows.models import CHECK, DESCRIBER, FINDER, OUTLINER, load_model, shipped_bundle
 from monai_lung.workflows.share import share
 from tests.bundle_runs import GRID, TINY, edited_json, run
 
@@ -227,4 +227,4 @@ def test_the_shipped_bundles_are_copied_whole_and_never_over_a_users_own(tmp_pat
     shutil.rmtree(tmp_path / "mine" / OUTLINER)
     assert main(["bundles", "--output", "mine"]) == 1
     assert "exists already" in capsys.readouterr().err
-    assert {path.name for path in (tmp_path / "mine").iterdir()} == {FINDER, CHECK, *PAPER_BUNDLES}
+    assert {path.name for path in (tmp_path / "mine").iterdir()} == {FINDER, CHECK, DESCRIBER, *PAPER_BUNDLES}

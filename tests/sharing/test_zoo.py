@@ -38,7 +38,7 @@ def example(bundle, *shape):
     network = ConfigParser(config).get_parsed_content("network_def").eval()
     network.load_state_dict(torch.load(bundle.weights, weights_only=True))
     channels, *fixed = KINDS[bundle.kind].shapes(config["settings"])[0]
-    sizes = fixed if bundle.kind == CHECK else shape[1:]
+    sizes = shape[1:] if KINDS[bundle.kind].per_pixel else fixed
     images = torch.rand(shape[0], channels, *sizes, generator=torch.manual_seed(0))
     return images, network(images).detach()
 
@@ -62,7 +62,7 @@ def test_verify_net_in_out(bundle, monai_bundle):
     monai_bundle("verify_net_in_out", "network_def", **FILES)
     outputs = "classes" if bundle.kind == CHECK else "out_channels"
     with pytest.raises(ValueError, match="output channel number"):
-        monai_bundle("verify_net_in_out", "network_def", **FILES, **{f"network_def#{outputs}": 3})
+        monai_bundle("verify_net_in_out", "network_def", **FILES, **{f"network_def#{outputs}": 4})
 
 
 def test_ckpt_export(bundle, monai_bundle, tmp_path):

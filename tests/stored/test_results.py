@@ -69,6 +69,7 @@ def test_a_decision_leaves_every_other_cell_as_it_was(tmp_path):
             findings.accept(1)
     after = rows_of(folder / "nodules.csv")
     assert all(old.items() <= new.items() for old, new in zip(before, after, strict=True))
+    assert [row["type"] for row in after if row["seriesuid"] in ("untouched", "chest")] == ["solid"] * 4
     assert [row["decision"] for row in after] == ["none", "none", "accepted", "none", "accepted", "none"]
     assert (folder / "chest/nodules.nii.gz").read_bytes() == edited
     assert "33fc91f2931e" in (folder / "untouched/report.html").read_text(encoding="utf-8")

@@ -54,6 +54,12 @@ def test_crops_hold_the_consensus_the_outlines_and_slices_beyond(download, tmp_p
     assert "Passed over 1 CT series" in messages
 
 
+def test_calcium_is_the_share_of_readers_who_saw_it(tmp_path):
+    write_lidc(tmp_path / "in", "LIDC-IDRI-0004", (-235, -224))
+    prepare_lidc(tmp_path / "in", tmp_path / "out", workers=1)
+    assert [(item["texture"], item["calcified"]) for item in items_in(tmp_path / "out")] == [(5, 0.75)]
+
+
 def test_whole_scans_include_those_without_nodules(download, tmp_path):
     prepare_lidc(download, tmp_path, whole_scans=True, workers=1)
     items = {item["patient"]: item for item in items_in(tmp_path)}

@@ -195,7 +195,9 @@ def test_the_tables_the_record_and_the_patients_privacy(tmp_path):
     [outcome] = segment_scans([tmp_path / "ct"], output, [(-16, -12, -80), BALL_MM], bundle=outliner())
     header = (output / "nodules.csv").read_text().splitlines()[0]
     assert header.startswith("seriesuid,coordX,coordY,coordZ,diameter_mm,probability,label,volume_mm3,")
-    assert header.endswith(",origin,decision")
+    assert header.endswith(
+        ",origin,decision,type,calcified,mean_diameter_mm,solid_diameter_mm,solid_volume_mm3,malignancy_rating,lung_rads"
+    )
     empty, cut = rows_of(output / "nodules.csv")
     assert (empty["label"], empty["status"], empty["volume_mm3"]) == ("1", "nothing at this point", "")
     assert (cut["label"], cut["status"], cut["cut_by_edge"]) == ("2", "ok", "True")

@@ -28,11 +28,9 @@ def lung_rads(nodule: Nodule, before: Earlier | Literal["new"] | None = None) ->
     """One of 1, 2, 3, 4A and 4B, or None for an undescribed nodule. With nothing `before`, the scan is a baseline."""
     if nodule.type is None or nodule.mean_diameter_mm is None:
         return None
-    if nodule.calcified:
-        return "1"
     mean_mm = _reported(nodule.mean_diameter_mm)
     if nodule.type == SOLID:
-        return _solid(mean_mm, before)
+        return "1" if nodule.calcified else _solid(mean_mm, before)
     if nodule.type == GROUND_GLASS:
         return _ground_glass(mean_mm, before)
     return _part_solid(mean_mm, _reported(nodule.solid_diameter_mm or 0), before)

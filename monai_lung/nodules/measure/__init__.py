@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from monai_lung.ct.lungs.thinned import CoarseLungs
-from monai_lung.nodules.measure.sizes import SOLID_FROM_HU, measure_nodule
+from monai_lung.nodules.measure.sizes import SOLID_FROM_HU, guideline_sizes, measure_nodule
 from monai_lung.nodules.measure.volume_interval import volume_interval_mm3
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.result import Result
 
-__all__ = ["SOLID_FROM_HU", "measure", "measure_nodule"]
+__all__ = ["SOLID_FROM_HU", "guideline_sizes", "measure", "measure_nodule"]
 
 
 def measure(result: Result, outliner: Model) -> None:

@@ -1,14 +1,19 @@
 """The size and density of an outline."""
 
+from typing import Any
+
 import numpy as np
+from scipy import ndimage
 
 from monai_lung.ct.boxes import box_around, corner_of
 from monai_lung.ct.grid import Box, Grid
 from monai_lung.ct.lungs.thinned import CoarseLungs
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.nodule import Nodule
+from monai_lung.nodules.provenance import slice_mm
 
-SOLID_FROM_HU = -300
+SOLID_FROM_HU = -300  # Scholten et al. 2015, European Radiology 25:488
+THIN_MM = 1.5  # the Fleischner Society's limit for measuring in other planes. Thicker slices stretch a nodule
 # How far the surface is taken to lie beyond the outermost voxel centres. Half a voxel, the faces, would overestimate,
 # because a diameter picks the farthest of many voxels.
 SURFACE_VOXELS = 0.25
@@ -23,7 +28,7 @@ def measure_nodule(scan: Scan, label: int, box: Box, mask: np.ndarray, lungs: Co
     hu = scan.hu[box][mask]
     volume_mm3 = len(voxels) * scan.grid.voxel_mm3
     diameter_mm = float(np.cbrt(6 * volume_mm3 / np.pi))
-    long_axis_mm, short_axis_mm = _axial_axes_mm(mask, scan.grid)
+    long_axis_mm, short_axis_mm = _axes_mm(mask, scan.grid)
     longest_mm = _widths_mm(mask, scan.grid.affine[:3, :3], _half_sphere(SPATIAL_DIRECTIONS)).max()
     low, high = voxels.min(axis=0), voxels.max(axis=0)
     x, y, z = scan.grid.to_mm(voxels.mean(axis=0)).tolist()
@@ -41,12 +46,30 @@ def measure_nodule(scan: Scan, label: int, box: Box, mask: np.ndarray, lungs: Co
         mean_hu=float(hu.mean(dtype=np.float64)),
         solid_fraction=float(np.mean(hu >= SOLID_FROM_HU)),
         cut_by_edge=bool(np.any(low == 0) or np.any(high + 1 == scan.grid.shape)),
+        **guideline_sizes(scan, box, mask),
     )
 
 
-def _axial_axes_mm(mask: np.ndarray, grid: Grid) -> tuple[float, float]:
-    """The greatest width in any main slice, and that slice's width at right angles to it."""
-    pixel_steps_mm = np.linalg.qr(grid.affine[:3, 1:3])[1]  # within the plane of the slices
+def guideline_sizes(scan: Scan, box: Box, mask: np.ndarray) -> dict[str, Any]:
+    """The fields of `Nodule` that its solid part and category follow from."""
+    dense = mask & (scan.hu[box] >= SOLID_FROM_HU)
+    mean_mm, dense_mm = _mean_diameter_mm(mask, scan), 0.0
+    if dense.any():  # of several solid parts, guidelines measure the largest
+        pieces = ndimage.label(dense)[0]
+        dense_mm = min(_mean_diameter_mm(pieces == np.bincount(pieces[dense]).argmax(), scan), mean_mm)
+    volume_mm3 = int(dense.sum()) * scan.grid.voxel_mm3
+    return {"mean_diameter_mm": mean_mm, "dense_diameter_mm": dense_mm, "dense_volume_mm3": volume_mm3}
+
+
+def _mean_diameter_mm(mask: np.ndarray, scan: Scan) -> float:
+    normals = (0, 1, 2) if round(slice_mm(scan), 1) <= THIN_MM else (0,)
+    return max(sum(_axes_mm(mask, scan.grid, normal)) / 2 for normal in normals)
+
+
+def _axes_mm(mask: np.ndarray, grid: Grid, normal: int = 0) -> tuple[float, float]:
+    """The greatest width in any main slice across the axis `normal`, and that slice's width at right angles to it."""
+    mask = np.moveaxis(mask, normal, 0)
+    pixel_steps_mm = np.linalg.qr(np.delete(grid.affine[:3, :3], normal, axis=1))[1]  # within the plane of the slices
     angles = np.linspace(0, np.pi, AXIAL_DIRECTIONS, endpoint=False)
     directions = np.column_stack([np.cos(angles), np.sin(angles)])
     axes = []

@@ -17,6 +17,7 @@ const isWaiting = (item) => item.decision === "none" && item.outline;
 const toggle = (name) => ({ run: () => (state[name] = !state[name]), on: () => state[name] });
 const plane = (axis) => ({ run: () => (state.axis = axis), on: () => state.axis === axis });
 const tool = (name, can) => ({ run: () => takeTool(state.tool === name ? null : name), on: () => state.tool === name, can });
+const typed = (type) => ({ run: () => setType(type), on: () => state.selected?.type === type, can: hasOutline });
 const addressOf = (id) => (id ? `scan?${new URLSearchParams({ id })}` : "./"); // beyond the last scan lies the list
 const toScan = (which) => ({ run: () => go(addressOf(neighbours[which])), can: () => neighbours.name, always: true });
 
@@ -32,6 +33,9 @@ const COMMANDS = {
   paint: { keys: ["b"], ...tool("paint", isEditable) },
   erase: { keys: ["e"], ...tool("erase", hasOutline) },
   draw: { keys: ["d"], ...tool("draw") },
+  solid: { keys: ["s"], ...typed("solid") },
+  partSolid: { keys: ["h"], ...typed("part-solid") },
+  groundGlass: { keys: ["g"], ...typed("ground glass") },
   dropTool: { keys: ["escape"], run: () => takeTool(null) },
   smallerBrush: { keys: ["["], run: () => resizeBrush(1 / 1.4), repeats: true },
   largerBrush: { keys: ["]"], run: () => resizeBrush(1.4), repeats: true },
@@ -192,6 +196,14 @@ function judge(action) {
     state.tool = null;
     if (next && state.selected === finding) select(next);
     say(`Finding ${label} is ${finding.decision}.${next ? "" : " All are decided. Look for missed nodules (F, then M), or go on with Enter."}`);
+  });
+}
+
+function setType(type) {
+  const { label } = state.selected;
+  enqueue(async () => {
+    const { finding } = await decide({ action: "type", label, type });
+    say(`Finding ${label} is ${type}, and ${finding.decision}.`);
   });
 }
 

@@ -15,6 +15,7 @@ from monai_lung.nodules.result import Result
 from monai_lung.reports.galleries import Gallery
 from monai_lung.scoring.bootstrap import Figure, Rows
 from monai_lung.scoring.cases import KINDS, Case
+from monai_lung.scoring.descriptions import description_of, summarise_descriptions
 from monai_lung.scoring.froc import Scored, found_rows, summarise_found
 from monai_lung.scoring.outlines import outline_rows, summarise
 from monai_lung.scoring.overlap import dice
@@ -23,6 +24,7 @@ from monai_lung.scoring.repeatability import repeated_volumes, summarise_repeats
 from monai_lung.scoring.targets import FALSE, UNPROVEN, Ball, TargetRules, ball_of, finding_rows
 
 FINDING, OUTLINING, REPEATABILITY = "finding", "outlining", "repeatability"
+DESCRIBING = "describing"  # scored along with outlining
 MISSED, WORST = "missed", "worst"
 
 
@@ -59,6 +61,7 @@ class Scorer:
         for kind in KINDS:
             if rows := [row for row in self.nodules if row["kind"] == kind and "dice" in row]:
                 figures |= {f"{OUTLINING}/{kind}/{name}": figure for name, figure in summarise(rows).items()}
+                figures |= {f"{DESCRIBING}/{kind}/{name}": each for name, each in summarise_descriptions(rows).items()}
             repeats = summarise_repeats([row for row in self.repeated if row["kind"] == kind])
             figures |= {f"{REPEATABILITY}/{kind}/{name}": figure for name, figure in repeats.items()}
         return figures
@@ -73,6 +76,7 @@ class Scorer:
         rows = list(outline_rows(case, points_mm, result.labels, result.outlines.probability_map(), ratios))
         for row, nodule, reference in zip(rows, result.nodules, case.references, strict=True):
             row |= {"kind": case.kind, "status": nodule.status, "unsure": int(bool(nodule.unsure))}
+            row |= description_of(vars(nodule))
             ball = replace(ball_of(case, reference), facts=row)
             self.galleries[WORST].offer(row["dice"], ball, result, [nodule.label], case.masks["label"])
         return rows

@@ -46,10 +46,11 @@ def _save_model(bundle: BundleFolder, path: Path) -> None:
     from mlflow.models import ModelSignature
     from mlflow.types import Schema, TensorSpec
 
-    (channels, *size), answer = KINDS[bundle.kind].shapes(bundle.config("inference")["settings"])
-    free = [-1] * len(answer)
+    kind = KINDS[bundle.kind]
+    (channels, *size), answer = kind.shapes(bundle.config("inference")["settings"])
+    free = [-1] * len(answer) * kind.per_pixel
     image = TensorSpec(np.dtype("float32"), (-1, *(side or -1 for side in (channels, *(free or size)))), "image")
-    pred = TensorSpec(np.dtype("float32"), (-1, *free), "pred")
+    pred = TensorSpec(np.dtype("float32"), (-1, *(free or answer)), "pred")
     mlflow.onnx.save_model(
         onnx.load(bundle.export),
         path,
