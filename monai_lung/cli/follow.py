@@ -14,7 +14,7 @@ from monai_lung.memory import tune_memory
 if TYPE_CHECKING:
     from monai_lung.workflows.follow import Followed
 
-MODEL_OPTIONS = ("bundle", "detector", "check", "threshold", "min_diameter_mm", "device")
+MODEL_OPTIONS = ("bundle", "detector", "check", "describer", "threshold", "min_diameter_mm", "device")
 
 
 def add_command(subparsers: argparse._SubParsersAction) -> None:
@@ -48,11 +48,11 @@ def run(arguments: argparse.Namespace) -> int:
     say(f"Results: {arguments.output / TABLE} and {arguments.output / REPORT}")
     failures = [each for each in followed if each.failure]
     for each in failures:
-        print(f"monai-lung: {', '.join(each.scan_ids)}: {each.failure}", file=sys.stderr)
+        print(f"monai-lung: {', '.join(each.names)}: {each.failure}", file=sys.stderr)
     return 1 if failures else 0
 
 
 def _report(followed: "Followed") -> None:
     counts = Counter(row["change"] or "not compared" for row in followed.rows)
     what = ", ".join(f"{count} {change}" for change, count in counts.items()) or "no nodules"
-    say(f"{' to '.join(followed.scan_ids)}: {'failed' if followed.failure else what}.")
+    say(f"{' to '.join(followed.names)}: {'failed' if followed.failure else what}.")

@@ -1,4 +1,4 @@
-"""growth.html: a patient's nodules side by side over time. It works offline, and holds no name or date."""
+"""growth.html: a patient's nodules side by side over time. It works offline, and counts days in place of dates."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,5 +34,5 @@ def growth_page(scans: Sequence[Mapping[str, Any]], nodules: Sequence[Mapping[st
 
 
 def growth_index(patients: Sequence[Mapping[str, Any]]) -> str:
-    """Each has its `scan_ids`, and `rows` and a `link`, or a `failure`."""
+    """Each has its scans' `names`, and `rows` and a `link`, or a `failure`."""
     return TEMPLATES.get_template("growth.html").render(version=__version__, patients=patients)

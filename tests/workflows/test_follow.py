@@ -1,6 +1,7 @@
 import math
 import shutil
 
+import numpy as np
 import pydicom
 import pytest
 
@@ -8,8 +9,11 @@ from monai_lung.cli import main
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
-from monai_lung.results import Results
+from monai_lung.nodules.nodule import Nodule
+from monai_lung.results import Findings, Results
 from monai_lung.workflows.follow import follow_results, follow_scans
+from monai_lung.workflows.follow.rows import row_of
+from monai_lung.workflows.follow.tracks import Sighting, Study
 from monai_lung.workflows.segment import segment_scans
 from tests.dicom_series import write_series
 from tests.follow_ups import PLACES_MM, chest, place_of
@@ -60,11 +64,13 @@ def test_two_dicom_scans(tmp_path, capsys):
     scans = dicom(tmp_path / "x", 0, "20200101", SIZES_MM[0]), dicom(tmp_path / "y", 1, "20200410", SIZES_MM[1])
     out = tmp_path / "out"
     assert main(["follow", *map(str, scans), "--output", str(out)]) == 0
-    assert "1 grew" in capsys.readouterr().out
+    assert "x to y: " in capsys.readouterr().out
     rows = rows_of(out / "growth.csv")
     assert changes(rows) == CHANGES
     grown = by_place(rows)["b"]
     assert float(grown["later_volume_mm3"]) == pytest.approx(math.pi / 6 * 17**3, rel=0.05)
+    assert float(grown["later_mean_diameter_mm"]) == pytest.approx(17, abs=1.5)
+    assert all(bool(row["lung_rads"]) == bool(row["later_label"]) for row in rows)
     assert float(grown["diameter_change_mm"]) == pytest.approx(5, abs=0.3)
     low, days, high = (float(grown[f"doubling_time{end}_days"]) for end in ("_low", "", "_high"))
     assert low < days < high and days == pytest.approx(100 / math.log2((17 / 12) ** 3), rel=0.05)
@@ -137,6 +143,30 @@ def test_what_thick_slices_may_hide_is_not_new(tmp_path):
     assert "thicker slices of the earlier scan" in by_place(rows, 2)["a"]["message"]
 
 
+def sighting(day, slice_mm, axial_mm=None, mean_mm=None):
+    scan = Scan.from_stored(np.zeros((2, 2, 2), np.int16), Grid.axial((2, 2, 2), (slice_mm, 0.7, 0.7), (0, 0, 0)))
+    sizes = {"diameter_mm": axial_mm, "mean_axial_diameter_mm": axial_mm, "mean_diameter_mm": mean_mm or axial_mm}
+    nodule = Nodule(1, (0, 0, 0), type="solid", **sizes) if axial_mm else None
+    return Sighting(Study("", day, scan, Findings(), None), (0, 0, 0), nodule)
+
+
+@pytest.mark.parametrize(
+    ("visits", "category"),
+    [
+        ([(0, 1, 5.5), (180, 1, 7)], "3"),
+        ([(0, 1, 5.4), (180, 1, 7)], "4A"),
+        ([(0, 1, 5), (180, 1, 6), (360, 1, 7)], "4A"),  # growth within a year, though not from scan to scan
+        ([(0, 1), (180, 1, 7)], "4A"),
+        ([(0, 1, 5), (0, 1, 7)], "3"),
+        ([(0, 1, 5), (None, 1, 7)], None),
+        ([(0, 2.5, 5), (180, 1, 5, 7)], "3"),  # only the plane has changed
+        ([(0, 1, 5, 7), (180, 2.5, 7)], "4A"),
+    ],
+)
+def test_lung_rads_allows_for_growth(visits, category):
+    assert row_of(1, [sighting(*each) for each in visits])["lung_rads"] == category
+
+
 def test_decisions_are_respected(tmp_path):
     scans, out = volumes(tmp_path, *[{"a": 14, "b": 12, "c": 12}] * 2), tmp_path / "out"
     first = by_place(follow_scans(*scans, out, days=90).rows)
@@ -199,7 +229,7 @@ def with_table(segmented, tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "seriesuid,patient,date\nafter,7,2020-03-24\nbefore,7,2020-01-14",
+        "seriesuid,patient,date\nafter,P 7,2020-03-24\nbefore,P\xa07,2020-01-14",
         "\ufeffScan ID;Date\nBEFORE.nii;14.01.2020\n\nafter;24.03.2020 09:30",
     ],
 )

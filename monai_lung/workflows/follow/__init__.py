@@ -37,6 +37,7 @@ class Followed:
     """One patient's scans in order, with their rows of growth.csv, or why they could not be followed."""
 
     scan_ids: list[str]
+    names: list[str]
     rows: list[Row] = field(default_factory=list)
     failure: str = ""
     page: str = field(default="", repr=False)
@@ -93,7 +94,7 @@ def follow_results(
             done.append(_follow(folder, visits, pipeline, notify))
         except Exception as error:
             unexpected = "" if isinstance(error, InputError | OSError) else f"Unexpected {type(error).__name__}: "
-            done.append(Followed([visit.id for visit in visits], failure=f"{unexpected}{error}"))
+            done.append(Followed(*_ids_and_names(visits), failure=f"{unexpected}{error}"))
         if progress:
             progress(done[-1])
     _write(files, done, notify)
@@ -122,23 +123,19 @@ def _patients_in(folder: Path, dates: Path | None, notify: Notify) -> tuple[list
     if not (patients := [own for own in groups if len(own) > 1]):
         cause = "{}: {}".format(*min(problems.items())) if problems else f"Their PatientIDs differ. {TABLE_ADVICE}"
         raise InputError(f"No patient in {folder} has two scans that can be compared. {cause * (len(ids) > 1)}".strip())
-    if alone := [own[0].id for own in groups if len(own) == 1]:
+    if alone := [own[0].name for own in groups if len(own) == 1]:
         notify(f"Left out as their patients' only scans: {', '.join(alone[:5])}{' and more' * (len(alone) > 5)}.")
-    return patients, [Followed([scan_id], failure=problem) for scan_id, problem in problems.items()]
+    return patients, [Followed([scan_id], [scan_id], failure=problem) for scan_id, problem in problems.items()]
 
 
 def _follow(folder: Path, visits: Sequence[Visit], pipeline: Pipeline, notify: Notify) -> Followed:
     results, given = ResultsFolder(folder, NODULES), Results(folder).input_of
-    studies = []
     with ExitStack() as locks:
         for scan_id in sorted(visit.id for visit in visits):
             locks.enter_context(results.lock(scan_id))
         stores = [ScanStore(results, given(visit.id)) for visit in visits]
         try:
-            for visit, store in zip(visits, stores, strict=True):
-                store.begin()
-                store.lungs = store.findings.lungs or CoarseLungs.of(store.scan)
-                studies.append(Study(visit.id, visit.day, store.scan, store.findings, store.lungs))
+            studies = list(map(_study_of, visits, stores))
             uids = {study.id: dict(study.findings.tracking_uids) for study in studies}
             tracks = tracks_of(studies, pipeline)
             _share_uids(tracks, uids)
@@ -149,9 +146,19 @@ def _follow(folder: Path, visits: Sequence[Visit], pipeline: Pipeline, notify: N
                 notify(f"{store.input.id}: {' '.join(store.told)}")
     write_tables(results, notify)
     rows = [[row_of(number, track[:end]) for end in range(2, len(track) + 1)] for number, track in enumerate(tracks, 1)]
-    return Followed(
-        [visit.id for visit in visits], [row for own in rows for row in own], page=_page(studies, tracks, rows)
-    )
+    ids, names = _ids_and_names(visits)
+    return Followed(ids, names, [row for own in rows for row in own], page=_page(studies, names, tracks, rows))
+
+
+def _ids_and_names(visits: Sequence[Visit]) -> tuple[list[str], list[str]]:
+    return [visit.id for visit in visits], [visit.name for visit in visits]
+
+
+def _study_of(visit: Visit, store: ScanStore) -> Study:
+    store.begin()
+    store.findings.describe(lambda: store.scan)  # what an earlier release stored has no type
+    store.lungs = store.findings.lungs or CoarseLungs.of(store.scan)
+    return Study(visit.id, visit.day, store.scan, store.findings, store.lungs)
 
 
 def _share_uids(tracks: Sequence[Track], before: dict[str, dict[int, str]]) -> None:
@@ -165,12 +172,12 @@ def _share_uids(tracks: Sequence[Track], before: dict[str, dict[int, str]]) -> N
             study.findings.tracking_uids[label] = uid
 
 
-def _page(studies: Sequence[Study], tracks: Sequence[Track], rows: Sequence[list[Row]]) -> str:
+def _page(studies: Sequence[Study], names: Sequence[str], tracks: Sequence[Track], rows: Sequence[list[Row]]) -> str:
     scans = {
-        each: {"number": number, "id": each.id, "day": None if each.day is None else each.day - (studies[0].day or 0)}
+        each: {"number": number, "name": name, "day": None if each.day is None else each.day - (studies[0].day or 0)}
         | {"slice_mm": slice_mm(each.scan), "kernel": each.scan.info.kernel, "notes": each.findings.all_notes}
         | {"review": each.findings.progress.sentence}
-        for number, each in enumerate(studies, 1)
+        for number, (each, name) in enumerate(zip(studies, names, strict=True), 1)
     }
     nodules = []
     for track, own in zip(tracks, rows, strict=True):

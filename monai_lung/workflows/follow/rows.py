@@ -5,6 +5,8 @@ from typing import Any
 
 from monai_lung.nodules.describe.lung_rads import YEAR_DAYS, Earlier, lung_rads
 from monai_lung.nodules.follow.growth import GONE, NEW, Growth, growth_of
+from monai_lung.nodules.measure.sizes import THIN_MM
+from monai_lung.nodules.provenance import slice_mm
 from monai_lung.reports.nodule_table import cautions_of
 from monai_lung.workflows.follow.tracks import Sighting, Track, was_looked_for
 
@@ -74,8 +76,12 @@ def _lung_rads(track: Track) -> str | None:
         if not then.nodule and not then.doubt:
             categories.append(lung_rads(now.nodule, "new"))
         elif then.nodule and then.nodule.mean_diameter_mm and not then.nodule.cut_by_edge:
-            before = Earlier(then.nodule.mean_diameter_mm, then.nodule.solid_diameter_mm or 0, days)
-            categories.append(lung_rads(now.nodule, before))
+            mean_mm = then.nodule.mean_diameter_mm
+            if any(round(slice_mm(each.study.scan), 1) > THIN_MM for each in (then, now)):
+                # Thick slices are measured only axially, and a change of plane is no growth.
+                rise_mm = (now.nodule.mean_axial_diameter_mm or 0) - (then.nodule.mean_axial_diameter_mm or 0)
+                mean_mm = (now.nodule.mean_diameter_mm or 0) - rise_mm
+            categories.append(lung_rads(now.nodule, Earlier(mean_mm, then.nodule.solid_diameter_mm or 0, days)))
     return max(filter(None, categories), default=lung_rads(now.nodule))
 
 

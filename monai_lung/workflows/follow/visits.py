@@ -13,6 +13,7 @@ from monai_lung.ct.reading import ScanSource
 from monai_lung.ct.reading.dicom_headers import quiet_pydicom, read_dataset
 from monai_lung.ct.tables import Row, read_table
 from monai_lung.errors import InputError
+from monai_lung.reports.names import readable_names
 from monai_lung.results.tables import Notify
 
 TABLE_ADVICE = "Give --dates a table with the columns seriesuid, patient and date."
@@ -23,6 +24,7 @@ _YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})([ T]\d\d?:.*)?")
 @dataclass(frozen=True)
 class Visit:
     id: str
+    name: str  # for people to read
     patient: str = ""
     day: int | None = None  # only differences count
     time: str = ""  # orders the scans of one day
@@ -30,13 +32,14 @@ class Visit:
 
 def visits_of(sources: Sequence[ScanSource], table: Path | None, notify: Notify) -> list[Visit]:
     """From the DICOM headers, but for what the table says."""
-    visits = {source.id: _from_header(source) for source in sources}
+    names = readable_names([(source.id, source.path) for source in sources])
+    visits = {source.id: _from_header(source, name) for source, name in zip(sources, names, strict=True)}
     told: dict[str, Visit] = {}
     rows = read_table(table, ["seriesuid", "date"], ["patient"]) if table else []
     ids = ids_named_in(rows, list(visits))
     for row in rows:
         if scan_id := ids[row["seriesuid"]]:
-            patient = next((row[name] for name in row if re.fullmatch(r"patient[ _-]?(id)?", name)), "")
+            patient = next((" ".join(row[key].split()) for key in row if re.fullmatch(r"patient.?(id)?", key)), "")
             own = visits[scan_id]
             visits[scan_id] = replace(own, patient=patient or own.patient, day=_day_in(row) if row["date"] else own.day)
             if told.setdefault(scan_id, visits[scan_id]) != visits[scan_id]:
@@ -54,13 +57,13 @@ def as_pair(earlier: Visit, later: Visit, days: int | None, notify: Notify) -> l
     """Two scans in the order that the user gave."""
     if earlier.patient and later.patient and earlier.patient != later.patient:
         raise InputError(
-            f"{earlier.id} and {later.id} have different PatientIDs, so they are not one patient's. "
+            f"{earlier.name} and {later.name} have different PatientIDs, so they are not one patient's. "
             f"If they are, name that patient for both. {TABLE_ADVICE}"
         )
     dated = None if earlier.day is None or later.day is None else later.day - earlier.day
     if dated and dated < 0:
         raise InputError(
-            f"The scans are in the wrong order: {earlier.id} was taken {-dated} days after {later.id}. "
+            f"The scans are in the wrong order: {earlier.name} was taken {-dated} days after {later.name}. "
             "Give the earlier one first."
         )
     if days is not None and dated and dated != days:
@@ -77,8 +80,8 @@ def by_patient(visits: Sequence[Visit]) -> list[list[Visit]]:
     return [sorted(own, key=lambda visit: (visit.day, visit.time, visit.id)) for own in patients.values()]
 
 
-def _from_header(source: ScanSource) -> Visit:
-    visit = Visit(source.id, source.patient_id or "")
+def _from_header(source: ScanSource, name: str) -> Visit:
+    visit = Visit(source.id, name, source.patient_id or "")
     if source.dicom_images:
         with quiet_pydicom(), suppress(ValueError):  # anonymisers empty the date
             header = read_dataset(source.dicom_images[0].path, stop_before_pixels=True)
