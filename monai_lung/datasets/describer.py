@@ -43,8 +43,8 @@ class RatedNodules(Randomizable, torch.utils.data.Dataset):
     @cached_property
     def _tensors(self) -> tuple[torch.Tensor, torch.Tensor]:
         known = [scaled_ratings(facts) for item in self.data for facts in item.get("nodules", [item])]
-        for name, is_missing in zip(RATINGS, np.isnan(np.reshape(known, (-1, len(RATINGS)))).all(axis=0), strict=True):
-            if is_missing:
+        for place, name in enumerate(RATINGS):
+            if all(np.isnan(ratings[place]) for ratings in known):
                 raise InputError(f'No training nodule has a "{name}". `monai-lung prepare lidc` writes the ratings.')
         # Copied at once, since a cached array holds its file open.
         nodules = (each for index in range(len(self.data)) for each in self.cache[index])

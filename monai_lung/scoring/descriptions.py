@@ -52,7 +52,7 @@ def confusion_table(figures: Mapping[str, Figure], prefix: str = "") -> list[lis
 
 
 def _of_types(rows: Rows) -> dict[str, Figure]:
-    figures = {}
+    figures: dict[str, Figure] = {}
     for theirs in TYPES:
         if own := [row | {row["type"]: 1} for row in rows if type_of(row["texture"]) == theirs]:
             own = [dict.fromkeys(TYPES, 0) | row for row in own]

@@ -84,7 +84,7 @@ def _scaled(hu: np.ndarray | float) -> np.ndarray:
 
 
 def _density(hu: np.ndarray) -> list[float]:
-    shares = [np.mean(hu >= level) for level in LEVELS_HU]
+    shares = [float(np.mean(hu >= level)) for level in LEVELS_HU]
     return [*_scaled(np.quantile(hu, (0.1, 0.25, 0.5, 0.75, 0.9, 1))), _scaled(hu).std(), *shares]
 
 
