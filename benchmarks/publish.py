@@ -105,7 +105,8 @@ def _formatted(figure: dict, form: str | None) -> str:
 def headlines(files: dict[str, dict], role: str) -> list[dict]:
     """The figures that are quoted with a stage's weights. Those of finding hold only beside the same other stages."""
     figures = []
-    for file, summary in files.items():
+    # A report's sentences tell the first figure of each measure, and cubes are the fairest test.
+    for file, summary in sorted(files.items(), key=lambda pair: pair[0] != "cubes"):
         if "bundles" in summary:
             continue
         stamp = stages_stamp({each: model["identity"] for each, model in summary["models"].items()})

@@ -10,6 +10,7 @@ from monai_lung.files import written_whole
 from monai_lung.nodules.measure.sizes import SOLID_FROM_HU, THIN_MM
 from monai_lung.nodules.provenance import scan_notes
 from monai_lung.nodules.result import Result
+from monai_lung.reports.accuracy import accuracy_sentences
 from monai_lung.reports.nodule_table import cautions_of, description_words, nodule_row
 from monai_lung.reports.pictures import VIEWING_WINDOW_HU, nodule_pictures, overview_pictures
 from monai_lung.reports.progress import Progress
@@ -33,6 +34,7 @@ def write_report(path: Path, result: Result, progress: Progress | None = None) -
         searched="finder" in result.models,
         min_diameter_mm=result.min_diameter_mm,
         models=_models_of(result),
+        accuracy_sentences=accuracy_sentences,
         notes=list(dict.fromkeys([*scan_notes(scan), *result.notes])),
         count=len(result.outlined),
         progress=progress or Progress.of(map(vars, result.nodules)),
