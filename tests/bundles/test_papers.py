@@ -22,6 +22,7 @@ from monai_lung.ct.writing import write_volume
 from monai_lung.data.phantom import make_phantom
 from monai_lung.data.slices import SliceFormat
 from monai_lung.engines import TrainingRun
+from monai_lung.engines.weights import network_of
 from monai_lung.errors import InputError
 from monai_lung.workflows.models import shipped_bundle
 from monai_lung.workflows.prepare_pairs import prepare_pairs
@@ -223,3 +224,11 @@ def test_the_zoos_checks(paper_run, dataset, tmp_path):
 def test_verify_metadata(name):
     assert Path(SCHEMA).is_file()  # or MONAI would download it
     verify_metadata(str(shipped_bundle(name) / "configs/metadata.json"), SCHEMA)
+
+
+@BOTH
+def test_the_shipped_bundle_has_the_zoos_files_and_weights_that_fit_its_network(name):
+    bundle = BundleFolder(shipped_bundle(name))
+    assert all((bundle.root / file).is_file() for file in ("LICENSE", "docs/README.md", "docs/data_license.txt"))
+    assert bundle.weights.stat().st_size < 25e6 and bundle.read_record()["trained_on"]
+    network_of(bundle)  # raises if they do not fit
