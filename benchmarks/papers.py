@@ -2,7 +2,7 @@
 
     python benchmarks/papers.py --crops DATA/nodules --scans SCANS --more-scans OTHERS ... --output RUNS
 
-It takes about 100 minutes of one core. Repeat the command to resume it: nothing is trained or scored twice. The
+It takes 60 to 100 minutes of one core. Repeat the command to resume it: nothing is trained or scored twice. The
 figures go to RUNS/papers.json. With --install it also copies them to benchmarks/figures, for benchmarks/publish.py,
 and the weights into the bundles.
 """
