@@ -59,7 +59,7 @@ def stages(series: str) -> dict[str, float]:
 
 
 def stack(series: str, short: str, long: str) -> int:
-    """Write every fifth slice, and ten copies of those end to end. Returns the short scan's slices."""
+    """Write every fifth slice of the lungs, and ten copies of those end to end. Returns the short scan's slices."""
     from pathlib import Path
 
     import numpy as np
@@ -69,7 +69,8 @@ def stack(series: str, short: str, long: str) -> int:
     from monai_lung.ct.writing import write_volume
 
     scan = read_scan(series)
-    hu, grid = scan.hu[::5], scan.grid.crop(np.s_[::5, :, :])
+    box = np.s_[50:245:5, :, :]  # the lungs; ten whole chests would be longer than a scan may be
+    hu, grid = scan.hu[box], scan.grid.crop(box)
     write_volume(Path(short), hu, grid)
     write_volume(Path(long), np.tile(hu, (10, 1, 1)), Grid((10 * len(hu), *hu.shape[1:]), grid.affine))
     return len(hu)
