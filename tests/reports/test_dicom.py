@@ -13,7 +13,7 @@ from monai_lung.bundle_model import shipped_describer
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.errors import InputError
 from monai_lung.reports.dicom import write_dicom_results
-from monai_lung.reports.dicom_sr import MEASURES
+from monai_lung.reports.dicom_sr import MEASURES, OWN_SCHEME
 from monai_lung.reports.nodule_table import nodule_row
 from monai_lung.workflows.measure import measure
 from monai_lung.workflows.segment import segment
@@ -277,7 +277,11 @@ def test_the_sr_refers_to_the_seg_and_says_what_is_cut(tmp_path):
     groups = hd.sr.srread(tmp_path / "sr.dcm").content.get_volumetric_roi_measurement_groups()
     seg_uid = pydicom.dcmread(tmp_path / "seg.dcm").SOPInstanceUID
     assert [group.referenced_segment.referenced_sop_instance_uid for group in groups] == [seg_uid] * 2
-    assert [len(group.get_qualitative_evaluations()) for group in groups] == [1, 0]
+    said = [[each.name for each in group.get_qualitative_evaluations()] for group in groups]
+    assert [[name.value for name in names if name.scheme_designator == OWN_SCHEME] for names in said] == [
+        ["CUTBYEDGE"],
+        [],
+    ]
     segments = pydicom.dcmread(tmp_path / "seg.dcm").SegmentSequence
     assert [segment.SegmentLabel for segment in segments] == ["Nodule 2 (cut off)", "Nodule 300"]
 

@@ -8,6 +8,7 @@ from monai_lung.cli import build_parser
 from monai_lung.errors import InputError
 from monai_lung.nodules.measure.specks import MIN_DIAMETER_MM
 from monai_lung.results import Results
+from monai_lung.workflows.loading import load_pipeline
 from monai_lung.workflows.segment import segment_scans
 from tests.threshold_models import AIR_MM, OTHER_BALL_MM, crop_scan, dense, finder, outliner, rows_of, save
 
@@ -38,11 +39,17 @@ def test_a_rerun_follows_the_minimum_but_keeps_what_the_user_gave_or_accepted(tm
 
     assert [run(3), run(3.0), run(10)] == [(False, [12, 8]), (True, [12, 8]), (False, [12])]
     report = (out / "ct/report.html").read_text(encoding="utf-8")
-    assert "long axis under 10 mm" in report and "Measured for these weights" not in report
+    assert "long axis under 10 mm" in report
     with Results(out).edit("ct") as findings:
         findings.accept(1)
     segment_scans([path], out, OTHER_BALL_MM, bundle=outliner(), min_diameter_mm=50)
     assert run(50) == (False, [12, 8])
+
+
+def test_the_figures_of_finding_hold_only_at_the_default():
+    default, other = (load_pipeline(min_diameter_mm=minimum).models for minimum in (MIN_DIAMETER_MM, 10))
+    assert default["check"].figures and not other["check"].figures
+    assert other["outliner"].figures == default["outliner"].figures
 
 
 @pytest.mark.parametrize("minimum", [-1, np.nan, np.inf])
