@@ -250,3 +250,12 @@ def test_lungs_share_a_folder_with_nodules(tmp_path, ct, out):
     assert statuses(out) == {"b": ("ok", "1")}
     chest = (tmp_path / "scans" / "chest.nii").rename(tmp_path / "scans" / "c.nii")
     assert mask_lungs([chest], out)[0].unchanged and (out / "c" / "lungs.nii.gz").exists()
+
+
+def test_studies_that_need_a_choice_are_told_apart_in_a_flat_cohort(tmp_path):
+    for patient in ("a", "b"):
+        for kernel in ("B30", "B70"):
+            write_series(tmp_path / f"in/{patient}-{kernel}", PatientID=patient, ConvolutionKernel=kernel)
+    mask_lungs([tmp_path / "in"], tmp_path / "out")
+    first, second = sorted(row["message"] for row in rows_of(tmp_path / "out/lungs.csv"))
+    assert "in a-B30 and a-B70." in first and "in b-B30 and b-B70." in second

@@ -60,7 +60,10 @@ def _study_sources(study: list[Series], damaged: Sequence[DamagedDicom], choice:
     if len(rivals) == 1 or choice == ALL:
         return [series_source(series, damaged) for series in rivals]
     folder = folder_of([image for series in rivals or volumes for image in series.images])
-    problem = f"{folder} holds {len(rivals)} CT series of one study. {advice}: {_listed(rivals)}."
+    # The folder may hold a whole cohort, and then does not say whose study this is.
+    inner = sorted({str(folder_of(series.images).relative_to(folder)) for series in rivals} - {"."})
+    where = f", in {' and '.join(inner[:2])}{' and more' if inner[2:] else ''}" if inner else ""
+    problem = f"{folder} holds {len(rivals)} CT series of one study{where}. {advice}: {_listed(rivals)}."
     source = refused(folder, problem if rivals else _none_named(folder, choice, volumes))
     return [replace(source, patient_id=study[0].images[0].patient_id or None)]
 
