@@ -1,7 +1,7 @@
 """Points files: tables with LUNA16's columns in LPS millimetres, or 3D Slicer's point lists."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from monai_lung.ct.grid import Point
@@ -51,16 +51,23 @@ def points_for(
 
 def ids_named_in(rows: Sequence[Row], scan_ids: Sequence[str]) -> dict[str, str | None]:
     """The scan that each seriesuid in a table stands for, if any."""
+    id_of = scan_lookup(scan_ids)
+    return {name: id_of(name) for name in {_scan_name(row) for row in rows}}
+
+
+def scan_lookup(scan_ids: Sequence[str], ids_by_name: Mapping[str, str] | None = None) -> Callable[[str], str | None]:
+    """From a table's cell to a scan's id. An id beats another scan's name."""
     # Ids differ by more than letter case, so ignoring it cannot confuse two scans.
-    ids = {scan_id.casefold(): scan_id for scan_id in scan_ids}
-    ids = {f"'{key}": scan_id for key, scan_id in ids.items()} | ids  # as our tables write what looks like a formula
-    return {
-        name: ids.get(name.casefold()) or ids.get(_as_id(name).casefold()) for name in {_scan_name(row) for row in rows}
-    }
+    ids = {name.casefold(): scan_id for name, scan_id in (ids_by_name or {}).items()}
+    # Our tables write a ' before what looks like a formula.
+    ids |= {f"{mark}{scan_id}".casefold(): scan_id for mark in ("'", "") for scan_id in scan_ids}
 
+    def id_of(cell: str) -> str | None:
+        spaced = cell.replace("\N{NO-BREAK SPACE}", " ")
+        names = (name.casefold() for name in (cell, spaced, safe_name(without_extension(spaced))))
+        return next((ids[name] for name in names if name in ids), None) if cell else None
 
-def _as_id(name: str) -> str:
-    return safe_name(without_extension(name.replace("\N{NO-BREAK SPACE}", " ")))
+    return id_of
 
 
 def _scan_name(row: Row) -> str:

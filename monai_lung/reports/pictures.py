@@ -2,14 +2,14 @@
 
 import base64
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 
 from monai_lung.ct.boxes import box_around, corner_of
-from monai_lung.ct.grid import Grid
+from monai_lung.ct.grid import Box, Grid
 from monai_lung.ct.lungs.thinned import SIDES
 from monai_lung.ct.window import apply_window
 from monai_lung.nodules.nodule import Nodule
@@ -57,6 +57,12 @@ class Frame:
         return 100 * length_mm / self.field_mm
 
     @property
+    def box(self) -> Box:
+        """The voxels in view."""
+        reach = self.field_mm / 2 / self.grid.spacing_mm * (np.arange(3) != self.plane.normal)
+        return box_around(self.centre - reach, self.centre + reach, self.grid.shape)
+
+    @property
     def scale_bar_mm(self) -> int:
         return max((length for length in SCALE_BARS_MM if length <= self.field_mm / 4), default=1)
 
@@ -89,30 +95,22 @@ def nodule_pictures(result: Result, nodule: Nodule) -> list[Picture]:
         centre = voxels[np.linalg.norm((voxels - voxels.mean(axis=0)) * grid.spacing_mm, axis=1).argmin()]
         field_mm = max(field_mm, 3 * float((np.abs(voxels - centre) * grid.spacing_mm).max()))
     pictures = []
-    for plane in (AXIAL, CORONAL, SAGITTAL):
-        frame = Frame(plane, grid, centre, field_mm)
-        reach = field_mm / 2 / grid.spacing_mm * (np.arange(3) != plane.normal)
-        box = box_around(centre - reach, centre + reach, grid.shape)
-        labels, corner = result.labels[box], corner_of(box)
-        pictures.append(
-            Picture(
-                frame,
-                *_image(frame, apply_window(scan.hu[box], VIEWING_WINDOW_HU).squeeze(plane.normal), corner),
-                outline=_edges(frame, labels == nodule.label, corner),
-                other_outlines=_edges(frame, (labels > 0) & (labels != nodule.label), corner),
-                markers=[] if nodule.box else _markers(frame, [nodule]),
-            )
-        )
+    for frame in (Frame(plane, grid, centre, field_mm) for plane in (AXIAL, CORONAL, SAGITTAL)):
+        labels = result.labels[frame.box]
+        picture = _outlined(frame, scan.hu, labels == nodule.label, (labels > 0) & (labels != nodule.label))
+        pictures.append(replace(picture, markers=[] if nodule.box else _markers(frame, [nodule])))
     return pictures
 
 
 def comparing_picture(frame: Frame, hu: np.ndarray, outline: np.ndarray, other: np.ndarray) -> Picture:
     """Two masks over the scan. Any value but 0 is inside."""
-    reach = frame.field_mm / 2 / frame.grid.spacing_mm * (np.arange(3) != frame.plane.normal)
-    box = box_around(frame.centre - reach, frame.centre + reach, hu.shape)
-    grey, corner = apply_window(hu[box], VIEWING_WINDOW_HU).squeeze(frame.plane.normal), corner_of(box)
-    own, others = (_edges(frame, mask[box] > 0, corner) for mask in (outline, other))
-    return Picture(frame, *_image(frame, grey, corner), outline=own, other_outlines=others)
+    return _outlined(frame, hu, outline[frame.box] > 0, other[frame.box] > 0)
+
+
+def _outlined(frame: Frame, hu: np.ndarray, own: np.ndarray, others: np.ndarray) -> Picture:
+    """The masks are of the frame's box."""
+    grey, corner = apply_window(hu[frame.box], VIEWING_WINDOW_HU).squeeze(frame.plane.normal), corner_of(frame.box)
+    return Picture(frame, *_image(frame, grey, corner), _edges(frame, own, corner), _edges(frame, others, corner))
 
 
 def overview_pictures(result: Result) -> list[Picture]:

@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from monai_lung.ct.grid import Point
-from monai_lung.ct.reading.names import safe_name, without_extension
+from monai_lung.ct.points import scan_lookup
 from monai_lung.ct.scan import Scan
 from monai_lung.ct.tables import Row, read_table
 from monai_lung.errors import InputError
@@ -115,9 +115,7 @@ def _noting(faults: list[str], where: str) -> Iterator[None]:
 
 def _by_scan(rows: Sequence[Row], results: Results, faults: list[str]) -> dict[str, list[_Decision]]:
     cohort = results.cohort()
-    # The last wins, so a scan's id beats another's name. The tables write a ' before an id that looks like a formula.
-    ids = {each.name.casefold(): each.id for each in cohort}
-    ids |= {f"{mark}{each.id}".casefold(): each.id for mark in ("'", "") for each in cohort}
+    id_of = scan_lookup([each.id for each in cohort], {each.name: each.id for each in cohort})
     by_scan: dict[str, list[_Decision]] = defaultdict(list)
     earlier: dict[tuple[str, int], _Decision] = {}
     types: dict[tuple[str, int], _Decision] = {}
@@ -127,9 +125,7 @@ def _by_scan(rows: Sequence[Row], results: Results, faults: list[str]) -> dict[s
             is_blank = row["decision"].lower() in NO_DECISION
             if is_blank and not row.get("type"):
                 continue
-            name = row["seriesuid"].replace("\N{NO-BREAK SPACE}", " ")
-            scan_id = name and (ids.get(name.casefold()) or ids.get(safe_name(without_extension(name)).casefold()))
-            if not scan_id:
+            if not (scan_id := id_of(name := row["seriesuid"])):
                 raise InputError(f"the results have no scan {name!r}. Give its seriesuid as scans.csv has it.")
             new = _decision_in(row, ACCEPT if is_blank else row["decision"])
             if new.verb != REJECT and row.get("type"):
