@@ -154,7 +154,9 @@ class Findings:
     def revision(self) -> str:
         """Changes with every outline and decision, so that nobody decides about what they have not seen."""
         states = [
-            (each.label, each.nodule.decision, len(each.earlier), each.region and each.region.key) for each in self
+            (each.label, each.nodule.decision, len(each.earlier), each.region and each.region.key)
+            + (each.nodule.type,) * each.nodule.type_overruled
+            for each in self
         ]
         return hashlib.sha256(f"{states} {self.confirmed_empty}".encode()).hexdigest()
 

@@ -43,6 +43,13 @@ def test_an_overruled_type_outlasts_reruns_and_corrections_until_it_is_undone(st
     assert types(study)[1] == "solid" and study.history()[1] == "found none"
 
 
+def test_another_type_is_another_revision(study):
+    one, other = (study.results.findings("a") for _ in range(2))
+    one.set_type(1, "part-solid")
+    other.set_type(1, "ground glass")
+    assert one.revision != other.revision
+
+
 def test_the_page_sets_a_type(study, serve):
     address = serve(study.out).address
     decision = opened(address) | {"action": "type", "label": 1}
