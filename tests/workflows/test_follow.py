@@ -1,23 +1,29 @@
 import math
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pydicom
 import pytest
 
+from monai_lung.bundle_model import shipped_describer
 from monai_lung.cli import main
 from monai_lung.ct.grid import Grid
 from monai_lung.ct.scan import Scan
 from monai_lung.errors import InputError
+from monai_lung.nodules.describe import with_type
+from monai_lung.nodules.measure import measure_nodule
 from monai_lung.nodules.nodule import Nodule
 from monai_lung.results import Findings, Results
+from monai_lung.results.findings import Finding
+from monai_lung.results.regions import Region
 from monai_lung.workflows.follow import follow_results, follow_scans
 from monai_lung.workflows.follow.rows import row_of
 from monai_lung.workflows.follow.tracks import Sighting, Study
 from monai_lung.workflows.segment import segment_scans
 from tests.dicom_series import write_series
 from tests.follow_ups import PLACES_MM, chest, place_of
-from tests.threshold_models import load_stand_in, rows_of, save
+from tests.threshold_models import ellipsoid, load_stand_in, rows_of, save
 
 SIZES_MM = ({"a": 14, "b": 12, "c": 18, "d": 12}, {"a": 14, "b": 17, "c": 12, "e": 10})
 CHANGES = {"a": "stable", "b": "grew", "c": "shrank", "d": "gone", "e": "new"}
@@ -61,10 +67,11 @@ def tracking_uids(folder):
 
 
 def test_two_dicom_scans(tmp_path, capsys):
-    scans = dicom(tmp_path / "x", 0, "20200101", SIZES_MM[0]), dicom(tmp_path / "y", 1, "20200410", SIZES_MM[1])
+    later = dicom(tmp_path / "Secret 2020-04-10", 1, "20200410", SIZES_MM[1])
+    scans = dicom(tmp_path / "x", 0, "20200101", SIZES_MM[0]), later
     out = tmp_path / "out"
     assert main(["follow", *map(str, scans), "--output", str(out)]) == 0
-    assert "x to y: " in capsys.readouterr().out
+    assert "x to Secret 2020-04-10: " in capsys.readouterr().out
     rows = rows_of(out / "growth.csv")
     assert changes(rows) == CHANGES
     grown = by_place(rows)["b"]
@@ -113,13 +120,35 @@ def test_two_kernels_of_one_day(tmp_path):
     assert "kernels B and L" in row["message"]
 
 
+def test_dates_that_were_anonymised_alike_give_no_direction(tmp_path):
+    for visit, sizes_mm in enumerate(reversed(SIZES_MM)):
+        dicom(tmp_path / "scans" / str(visit), visit, "19000101", sizes_mm)
+    segment_scans([tmp_path / "scans"], tmp_path / "out")
+    (followed,) = follow_results(tmp_path / "out", tmp_path / "out")
+    assert changes(followed.rows) == dict.fromkeys("bcde") | {"a": "stable"}
+    assert {row["change_since_first"] for row in followed.rows} == {None, "stable"}
+    assert all("give the true ones" in row["message"] for row in followed.rows if not row["change"])
+
+
 def test_what_one_search_missed_is_neither_new_nor_gone(tmp_path):
     scans, out = volumes(tmp_path, {"a": 16, "b": 10}, {"a": 10, "b": 16}), tmp_path / "out"
+    told = []
     for _ in range(2):
-        rows = follow_scans(*scans, out, days=90, min_diameter_mm=14).rows
+        rows = follow_scans(*scans, out, days=90, min_diameter_mm=14, notify=told.append).rows
         assert changes(rows) == {"a": "shrank", "b": "grew"}
         assert "In the earlier scan it was found only by looking" in by_place(rows)["b"]["message"]
         assert [row["label"] for row in rows_of(out / "nodules.csv")] == ["1", "2", "1", "2"]
+    assert told == [f"{name}: Added, as seen at the place of another scan's nodule: 2." for name in ("before", "after")]
+
+
+@pytest.mark.parametrize("word", [("confirmed_empty", True), ("corrected_run", {"points_mm": None})])
+def test_what_a_review_left_out_is_neither_brought_back_nor_gone(tmp_path, word):
+    scans, out = volumes(tmp_path, {"a": 16}, {"a": 13}), tmp_path / "out"
+    segment_scans(scans, out, min_diameter_mm=14.5)
+    with Results(out).edit("after") as findings:
+        setattr(findings, *word)
+    (row,) = follow_scans(*scans, out, days=90, min_diameter_mm=14.5).rows
+    assert row["change"] is None and not Results(out).findings("after").outlines
 
 
 def test_a_nodule_outside_the_other_scan_is_not_gone(tmp_path):
@@ -165,6 +194,32 @@ def sighting(day, slice_mm, axial_mm=None, mean_mm=None):
 )
 def test_lung_rads_allows_for_growth(visits, category):
     assert row_of(1, [sighting(*each) for each in visits])["lung_rads"] == category
+
+
+def subsolid(day, slice_mm, kind, core_mm, overruled=False):
+    grid = Grid.axial((round(20 / slice_mm) + 1, 41, 41), (slice_mm, 0.5, 0.5), (-10, -10, -10))
+    mask = ellipsoid(grid, (0, 0, 0), 16)
+    hu = np.where(ellipsoid(grid, (0, 0, 0), core_mm), 30, np.where(mask, -600, -850)).astype(np.int16)
+    scan, region = Scan.from_stored(hu, grid), Region.of(mask)
+    nodule = with_type(replace(measure_nodule(scan, 1, region.box, region.mask), type_overruled=overruled), kind)
+    return Sighting(Study("", day, scan, Findings({1: Finding(nodule, region)}), None), (0, 0, 0), nodule)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "category"),
+    [
+        ((2.5, "part-solid", (3, 3, 8)), (1, "part-solid", (3, 3, 8)), "3"),  # only the plane has changed
+        ((2.5, "part-solid", 3), (1, "part-solid", 5.5), "4B"),
+        ((1, "ground glass", 5), (1, "part-solid", 5), "3"),  # only the network's answer has changed
+        ((1, "ground glass", 5), (1, "part-solid", 5, True), "3"),  # or the user has corrected one of two
+        ((1, "ground glass", 2), (1, "part-solid", 5), "4B"),
+        ((1, "ground glass", 5, True), (1, "part-solid", 5), "4B"),
+    ],
+)
+def test_a_solid_part_is_compared_like_with_like(earlier, later, category):
+    row = row_of(1, [subsolid(0, *earlier), subsolid(180, *later)])
+    assert row["lung_rads"] == category
+    assert ("It was ground glass, and is now part-solid." in row["message"]) == (earlier[1] != later[1])
 
 
 def test_decisions_are_respected(tmp_path):
@@ -259,3 +314,21 @@ def test_a_users_file_is_not_overwritten(segmented, tmp_path):
     with pytest.raises(InputError, match="will not be overwritten"):
         follow_results(segmented, tmp_path)
     assert (tmp_path / "growth.csv").read_text() == "mine"
+
+
+def test_the_growth_of_other_scans_is_not_replaced(tmp_path):
+    scans, out = [save(chest(visit, a=14), tmp_path / f"{visit}.nii") for visit in range(3)], tmp_path / "out"
+    follow_scans(*scans[:2], out, days=90)
+    table = (out / "growth.csv").read_bytes()
+    with pytest.raises(InputError, match="is about other scans, such as 0,"):
+        follow_scans(*scans[1:], out, days=90)
+    assert (out / "growth.csv").read_bytes() == table
+
+
+def test_a_describer_that_is_named_describes_the_results(segmented, tmp_path):
+    results, dates = shutil.copytree(segmented, tmp_path / "results"), tmp_path / "dates.csv"
+    dates.write_text("seriesuid,date\nbefore,2020-01-01\nafter,2020-06-01")
+    own = replace(shipped_describer(), predict=lambda features: np.zeros((1, 3)), weights_sha256="d" * 64)
+    for options in ({"describer": own}, {}):
+        (followed,) = follow_results(results, tmp_path / "out", dates=dates, **options)
+        assert [row["lung_rads"] for row in followed.rows] == ["2"]

@@ -50,20 +50,24 @@ def measure_nodule(scan: Scan, label: int, box: Box, mask: np.ndarray, lungs: Co
     )
 
 
-def guideline_sizes(scan: Scan, box: Box, mask: np.ndarray) -> dict[str, Any]:
+def guideline_sizes(scan: Scan, box: Box, mask: np.ndarray, only_axial: bool = False) -> dict[str, Any]:
     """The fields of `Nodule` that its solid part and category follow from."""
     dense = mask & (scan.hu[box] >= SOLID_FROM_HU)
-    mean_mm, dense_mm = _mean_diameter_mm(mask, scan), 0.0
+    normals = (0,) if only_axial or not is_thin(scan) else (0, 1, 2)
+    mean_mm, dense_mm = _mean_diameter_mm(mask, scan.grid, normals), 0.0
     if dense.any():  # of several solid parts, guidelines measure the largest
         pieces = ndimage.label(dense)[0]
-        dense_mm = min(_mean_diameter_mm(pieces == np.bincount(pieces[dense]).argmax(), scan), mean_mm)
+        dense_mm = min(_mean_diameter_mm(pieces == np.bincount(pieces[dense]).argmax(), scan.grid, normals), mean_mm)
     volume_mm3 = int(dense.sum()) * scan.grid.voxel_mm3
     return {"mean_diameter_mm": mean_mm, "dense_diameter_mm": dense_mm, "dense_volume_mm3": volume_mm3}
 
 
-def _mean_diameter_mm(mask: np.ndarray, scan: Scan) -> float:
-    normals = (0, 1, 2) if round(slice_mm(scan), 1) <= THIN_MM else (0,)
-    return max(sum(_axes_mm(mask, scan.grid, normal)) / 2 for normal in normals)
+def is_thin(scan: Scan) -> bool:
+    return round(slice_mm(scan), 1) <= THIN_MM
+
+
+def _mean_diameter_mm(mask: np.ndarray, grid: Grid, normals: tuple[int, ...]) -> float:
+    return max(sum(_axes_mm(mask, grid, normal)) / 2 for normal in normals)
 
 
 def _axes_mm(mask: np.ndarray, grid: Grid, normal: int = 0) -> tuple[float, float]:

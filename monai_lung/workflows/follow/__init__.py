@@ -9,9 +9,12 @@ from typing import Any
 from pydicom.uid import generate_uid
 
 from monai_lung.ct.lungs.thinned import CoarseLungs
+from monai_lung.ct.points import scan_lookup
 from monai_lung.ct.reading import ScanSource, only_scan
+from monai_lung.ct.tables import read_table
 from monai_lung.errors import InputError
 from monai_lung.files import written_whole
+from monai_lung.nodules.model import Model
 from monai_lung.nodules.pipeline import Pipeline
 from monai_lung.nodules.provenance import slice_mm
 from monai_lung.reports.growth import growth_index, growth_page, pictures_at
@@ -30,6 +33,7 @@ from monai_lung.workflows.segment import segment_scans
 
 TABLE, REPORT, PAGES = "growth.csv", "growth.html", "growth-reports"
 LEDGER = ".monai-lung-growth.json"
+ADDED, WITHDRAWN = "Added, as seen at the place of another scan's nodule", "Added by an earlier run, and now withdrawn"
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ def follow_scans(
             if outcome.failed:
                 raise InputError(f"{outcome.source.id}: {outcome.message}")
             visits[place] = replace(visits[place], id=outcome.source.id)  # its folder may keep an earlier id
+    _refuse_to_replace_others(files, [visit.id for visit in visits])
     followed = _follow(Path(output), visits, load_pipeline(**models), notify)
     _write(files, [followed], notify)
     return followed
@@ -89,9 +94,11 @@ def follow_results(
     """Follow each patient in an output folder of `segment`. One patient's failure does not stop the others."""
     folder, files, pipeline = Path(results), _own_files(Path(output)), load_pipeline(**models)
     patients, done = _patients_in(folder, Path(dates) if dates else None, notify)
+    _refuse_to_replace_others(files, Results(folder).scan_ids())
+    describer = pipeline.models["describer"] if models.get("describer") else None
     for visits in patients:
         try:
-            done.append(_follow(folder, visits, pipeline, notify))
+            done.append(_follow(folder, visits, pipeline, notify, describer))
         except Exception as error:
             unexpected = "" if isinstance(error, InputError | OSError) else f"Unexpected {type(error).__name__}: "
             done.append(Followed(*_ids_and_names(visits), failure=f"{unexpected}{error}"))
@@ -128,35 +135,41 @@ def _patients_in(folder: Path, dates: Path | None, notify: Notify) -> tuple[list
     return patients, [Followed([scan_id], [scan_id], failure=problem) for scan_id, problem in problems.items()]
 
 
-def _follow(folder: Path, visits: Sequence[Visit], pipeline: Pipeline, notify: Notify) -> Followed:
+def _follow(
+    folder: Path, visits: Sequence[Visit], pipeline: Pipeline, notify: Notify, describer: Model | None = None
+) -> Followed:
     results, given = ResultsFolder(folder, NODULES), Results(folder).input_of
     with ExitStack() as locks:
         for scan_id in sorted(visit.id for visit in visits):
             locks.enter_context(results.lock(scan_id))
         stores = [ScanStore(results, given(visit.id)) for visit in visits]
         try:
-            studies = list(map(_study_of, visits, stores))
+            studies = [_study_of(visit, store, describer) for visit, store in zip(visits, stores, strict=True)]
             uids = {study.id: dict(study.findings.tracking_uids) for study in studies}
+            known = [set(study.findings.by_label) for study in studies]
             tracks = tracks_of(studies, pipeline)
             _share_uids(tracks, uids)
-            for store in stores:
+            for store, before in zip(stores, known, strict=True):
                 store.finish()
+                now = store.findings.by_label.keys()
+                for what, labels in ((ADDED, now - before), (WITHDRAWN, before - now)):
+                    store.told += [f"{what}: {', '.join(map(str, sorted(labels)))}."] * bool(labels)
         finally:
             for store in filter(lambda store: store.told, stores):
                 notify(f"{store.input.id}: {' '.join(store.told)}")
     write_tables(results, notify)
     rows = [[row_of(number, track[:end]) for end in range(2, len(track) + 1)] for number, track in enumerate(tracks, 1)]
     ids, names = _ids_and_names(visits)
-    return Followed(ids, names, [row for own in rows for row in own], page=_page(studies, names, tracks, rows))
+    return Followed(ids, names, [row for own in rows for row in own], page=_page(studies, tracks, rows))
 
 
 def _ids_and_names(visits: Sequence[Visit]) -> tuple[list[str], list[str]]:
     return [visit.id for visit in visits], [visit.name for visit in visits]
 
 
-def _study_of(visit: Visit, store: ScanStore) -> Study:
+def _study_of(visit: Visit, store: ScanStore, describer: Model | None) -> Study:
     store.begin()
-    store.findings.describe(lambda: store.scan)  # what an earlier release stored has no type
+    store.findings.describe(lambda: store.scan, describer)  # what an earlier release stored has no type
     store.lungs = store.findings.lungs or CoarseLungs.of(store.scan)
     return Study(visit.id, visit.day, store.scan, store.findings, store.lungs)
 
@@ -172,12 +185,13 @@ def _share_uids(tracks: Sequence[Track], before: dict[str, dict[int, str]]) -> N
             study.findings.tracking_uids[label] = uid
 
 
-def _page(studies: Sequence[Study], names: Sequence[str], tracks: Sequence[Track], rows: Sequence[list[Row]]) -> str:
+def _page(studies: Sequence[Study], tracks: Sequence[Track], rows: Sequence[list[Row]]) -> str:
+    """Scans go by their ids, as in their own reports: folders are often named by patient and date."""
     scans = {
-        each: {"number": number, "name": name, "day": None if each.day is None else each.day - (studies[0].day or 0)}
+        each: {"number": number, "name": each.id, "day": None if each.day is None else each.day - (studies[0].day or 0)}
         | {"slice_mm": slice_mm(each.scan), "kernel": each.scan.info.kernel, "notes": each.findings.all_notes}
         | {"review": each.findings.progress.sentence}
-        for number, (each, name) in enumerate(zip(studies, names, strict=True), 1)
+        for number, each in enumerate(studies, 1)
     }
     nodules = []
     for track, own in zip(tracks, rows, strict=True):
@@ -197,6 +211,17 @@ def _own_files(output: Path) -> OwnFiles:
     files = OwnFiles(ResultsFolder(output, NODULES).root, LEDGER)
     files.refuse_to_overwrite({TABLE, REPORT} - files.ledger().keys())
     return files
+
+
+def _refuse_to_replace_others(files: OwnFiles, scan_ids: Sequence[str]) -> None:
+    """Or a loop over patients would leave only the last one's growth."""
+    columns, id_of = ("earlier_seriesuid", "seriesuid"), scan_lookup(scan_ids)
+    rows = read_table(files.folder / TABLE, columns) if files.is_ours(TABLE) else []
+    if other := next((row[column] for row in rows for column in columns if not id_of(row[column])), None):
+        raise InputError(
+            f"{files.folder / TABLE} is about other scans, such as {other}, and will not be replaced. Move it and "
+            f"{REPORT}, or choose another output folder. To follow all scans at once, give their folder of results."
+        )
 
 
 def _write(files: OwnFiles, followed: Sequence[Followed], notify: Notify) -> None:

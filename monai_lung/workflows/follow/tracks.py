@@ -111,9 +111,13 @@ def _look_again(
             if drawn and pairs_of([nodule], [drawn.nodule], to_other):
                 sizes = sorted(each.diameter_mm or 0 for each in (nodule, drawn.nodule))
                 is_same = looks_alike and sizes[1] < ALIKE_IN_DIAMETER * sizes[0]
-                if (is_same or _passes_check(drawn.nodule, other.scan, pipeline)) and (label := _add(drawn, other)):
+                is_there = is_same or _passes_check(drawn.nodule, other.scan, pipeline)
+                if is_there and (other.findings.confirmed_empty or other.findings.corrected_run):
+                    doubt = "It is seen at its place in {scan}, but your review leaves it out"
+                elif is_there and (label := _add(drawn, other)):
                     links[nodule.label] = label
                     continue
+        if not doubt:
             if looks_alike:
                 doubt = "Something as dense is at its place in {scan}, but gave no outline of its own"
             elif slice_mm(other.scan) > max(slice_mm(own.scan), (nodule.diameter_mm or 0) / FEWEST_SLICES):
@@ -151,7 +155,7 @@ def _add(drawn: Finding, study: Study) -> int | None:
     """Its label, which is the one that it had before. None if another finding is in the way."""
     findings, region = study.findings, drawn.region
     assert region
-    if findings.confirmed_empty or any(region.overlap(each.region) for each in findings if each.region):
+    if any(region.overlap(each.region) for each in findings if each.region):
         return None
     before = (each.label for each in study.set_aside if each.region and each.region.is_same_place(region))
     label = next((label for label in before if label not in findings.by_label), findings.free_label())
