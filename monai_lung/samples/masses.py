@@ -10,12 +10,15 @@ from monai_lung.ct.boxes import box_around
 from monai_lung.ct.grid import Box
 
 MASS_WIDTHS_MM = (18.0, 130.0)
-LEAST_SHARE_IN_LUNG = 0.45
+LEAST_SHARE_IN_LUNG = 0.4
 TRIES = 8
+CENTRAL_SHARE = 0.5
+CENTRAL_AMONG = 200  # places, of which those nearest to a hilum are tried
 PLAIN_SHARE = 0.15  # smooth and even, as a ball is
 HALO_SHARE = 0.4
 HOLLOW_SHARE = 0.2
 INVADING_SHARE = 0.15
+ENCASING_SHARE = 0.3
 FAT_HU = -150
 BONE_HU = 100
 # Waves on the surface, in radians for each radius: lobes, a ragged edge, and spicules.
@@ -55,8 +58,10 @@ class Mass:
             patches = np.clip(0.5 + lean + 0.35 * _grain(hu.shape, rng.uniform(1, 4) / pixel_mm, rng), 0, 1.3)
             fading = np.exp(np.minimum(depth_mm, 0) / (self.radius_mm * rng.uniform(0.1, 0.3)))
             opacity = np.maximum(opacity, rng.uniform(0.3, 0.7) * patches * fading)
-        if rng.random() < INVADING_SHARE:
+        if (growth := rng.random()) < INVADING_SHARE:
             opacity *= in_lung | (lungs == 0)
+        elif growth < INVADING_SHARE + ENCASING_SHARE:  # the large bronchi stay open, and the mediastinum keeps its fat
+            opacity *= ndimage.maximum_filter(in_lung, (1, 3, 3)) & (in_lung | (hu > rng.uniform(-700, -300)))
         else:  # the pleura's blurred pixels are filled too, or a dark line would show where the mass ends
             width = rng.choice((3, 3, 5))
             reached = ndimage.maximum_filter(in_lung, (1, width, width)) | ((lungs == 0) & (hu < FAT_HU))
@@ -80,7 +85,7 @@ def random_mass(
     phases = rng.uniform(0, 2 * np.pi, len(FREQUENCIES)).astype(np.float32)
     roughness = rng.uniform(0, (0.09, 0.05, 0.2)).astype(np.float32) * (not plain)
     offsets = rng.uniform(-1.3, 1.3, (1200, 3)) @ np.linalg.inv(to_ball)
-    for centre in places[rng.integers(len(places), size=TRIES)].astype(int):
+    for centre in _centres(lungs, places, spacing_mm, rng):
         mass = Mass(centre, int(lungs[tuple(centre)]), width_mm / 2, to_ball, waves, phases, roughness)
         voxels = (centre + offsets).round().astype(int)
         voxels = np.clip(voxels[mass.depth_mm(voxels) > 0], 0, np.array(lungs.shape) - 1)
@@ -88,6 +93,16 @@ def random_mass(
         if len(voxels) and in_lung.mean() > LEAST_SHARE_IN_LUNG:
             return mass, voxels[in_lung]
     return None
+
+
+def _centres(lungs: np.ndarray, places: np.ndarray, spacing_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Often about the hilum, where a mass is hardest to see and where chance would seldom put it."""
+    centres = places[rng.integers(len(places), size=CENTRAL_AMONG)].astype(int)
+    if rng.random() < CENTRAL_SHARE:
+        own = centres[lungs[tuple(centres.T)] == lungs[tuple(centres[0])]]
+        hilum = (own.mean(axis=0) + centres.mean(axis=0)) / 2  # halfway from the lung's middle to the chest's
+        centres = own[np.linalg.norm((own - hilum) * spacing_mm, axis=1).argsort()]
+    return centres[:TRIES]
 
 
 def random_width_mm(rng: np.random.Generator, widths_mm: tuple[float, float] = MASS_WIDTHS_MM) -> float:

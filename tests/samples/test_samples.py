@@ -14,6 +14,7 @@ from monai_lung.samples.check import draw_cubes
 from monai_lung.samples.check.bulges import bulges_in
 from monai_lung.samples.finder.sampler import PatchSampler
 from monai_lung.samples.finder.volumes import prepare_volume, volumes_of
+from monai_lung.samples.masses import Mass, add_mass, random_mass
 from monai_lung.samples.outliner.cavities import with_cavities
 from monai_lung.samples.outliner.chests import cut_chest, random_chest_view
 from monai_lung.samples.outliner.nodules import cut_nodule, random_view
@@ -167,3 +168,40 @@ def test_bulges_are_where_tissue_reaches_into_a_lung_and_not_the_body_against_th
     hu[:, aorta] = 30
     model = prepare_volume(hu, np.ones(3), [], hu > 99, True, np.ones(hu.shape, bool), FindSettings(), scale=2.5)
     assert aorta[tuple(bulges_in(model, np.random.default_rng(0))[:, 1:].T)].mean() > 0.5
+
+
+def test_made_up_masses_gather_at_each_hilum_and_lie_everywhere_else_too(chest):
+    rng = np.random.default_rng(0)
+    placed = [random_mass(chest.lungs, chest.places_in_lung, chest.spacing_mm, 30, rng) for _ in range(200)]
+    centres = np.array([mass.centre for mass, _ in placed])
+    middle = np.argwhere(chest.lungs).mean(axis=0)
+    for side in (1, 2):
+        hilum = (np.argwhere(chest.lungs == side).mean(axis=0) + middle) / 2
+        away_mm = np.linalg.norm((centres[chest.lungs[tuple(centres.T)] == side] - hilum) * chest.spacing_mm, axis=1)
+        assert (away_mm < 25).mean() > 0.35  # that is 7% of the lung
+        assert (away_mm > 55).mean() > 0.15
+
+
+def test_some_made_up_masses_leave_a_bronchus_open_and_the_others_close_it():
+    lungs = np.ones((30, 30, 30), np.uint8)
+    lungs[:, 14:17, 14:17] = 0
+    mass = Mass(np.full(3, 15), 1, 20, np.eye(3) / 10, np.zeros((3, 18)), np.zeros(18), np.zeros(3))
+    rng, in_bronchus_hu = np.random.default_rng(0), []
+    for _ in range(60):
+        hu = np.where(lungs, -850.0, -1000)
+        add_mass(hu, lungs, np.full(3, 2.0), mass, rng)
+        assert hu[15, 15, 11] > -150
+        in_bronchus_hu.append(hu[15, 15, 15])
+    assert 0.15 < np.mean(np.less(in_bronchus_hu, -900)) < 0.5 < np.mean(np.greater(in_bronchus_hu, -150))
+
+
+@pytest.mark.parametrize("copies", [1, 50])
+def test_more_copies_of_a_chest_do_not_crowd_out_the_nodules(copies):
+    arguments = HU, GRID.spacing_mm, [(BOX, NODULE[BOX])], NODULE, True
+    crop = prepare_volume(*arguments, None, FindSettings())
+    model = prepare_volume(*arguments, np.ones(GRID.shape, bool), FindSettings(), scale=2.5)
+    sampler = PatchSampler(lambda number: model if number else crop, 1 + copies, FindSettings(), 32)
+    rng = np.random.default_rng(0)
+    assert 0.55 < np.mean([sampler.any_nodule(rng)[0] is crop for _ in range(400)]) < 0.75
+    clear = prepare_volume(HU, GRID.spacing_mm, [], NODULE, True, None, FindSettings())
+    assert PatchSampler([clear, model].__getitem__, 2, FindSettings(), 32).any_nodule(rng)[0] is model

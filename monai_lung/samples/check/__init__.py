@@ -2,15 +2,18 @@
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from monai_lung.nodules.check.cubes import CheckSettings, cut_cube, with_scale
 from monai_lung.nodules.outline.views import random_turns
 from monai_lung.samples.check.bulges import bulges_in
 from monai_lung.samples.finder.sampler import PatchSampler, Place
+from monai_lung.samples.finder.volumes import FinderVolume
 from monai_lung.samples.scanners import Look
 
 NODULE_SHARE = 0.4
 THICKER_SHARE = 0.2
+TILTED_SHARE, BENT_SHARE = 0.6, 0.5
 # Missing slices must not tell the two apart. A short crop ends about its nodule, and mistakes lie near any crop's ends.
 KEPT_SHARE_OF_SHORT_CROPS = 0.4
 CUT_SHARE_OF_NODULES, CUT_SHARE_OF_MISTAKES = 0.25, 0.1
@@ -28,10 +31,11 @@ def draw_cubes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The network's inputs, and for each 1 if it shows a nodule. The sampler has mined its finder's mistakes."""
     are_nodules = rng.random(count) < NODULE_SHARE
-    cubes, scales = [], []
+    cubes, scales, upright_mm = [], [], settings.offsets_mm.astype(np.float32)
     for is_nodule in are_nodules:
         volume, voxel = _any_nodule(sampler, settings, rng) if is_nodule else sampler.any_mistake(rng)
-        offsets_mm = _turned(settings.offsets_mm, rng) if volume.scale == 1 else _reshaped(settings.offsets_mm, rng)
+        may_tilt = _is_tall(volume, settings)  # the ends of a short crop must stay level, as those of a scan are
+        offsets_mm = _turned(upright_mm, may_tilt, rng) if volume.scale == 1 else _reshaped(upright_mm, rng)
         centre = voxel + rng.normal(0, 0.7 if volume.scale == 1 else 1.2, 3) / volume.spacing_mm
         centre = np.clip(centre, 0, np.array(volume.slabs.shape) - 1)
         cube = cut_cube(volume.slabs, centre, offsets_mm / volume.spacing_mm)
@@ -49,22 +53,34 @@ def draw_cubes(
 def _any_nodule(sampler: PatchSampler, settings: CheckSettings, rng: np.random.Generator) -> Place:
     while True:
         volume, voxel = sampler.any_nodule(rng)
-        is_tall = len(volume.slabs) * volume.spacing_mm[0] * volume.scale > 2 * settings.reach_mm
-        if is_tall or rng.random() < KEPT_SHARE_OF_SHORT_CROPS:
+        if _is_tall(volume, settings) or rng.random() < KEPT_SHARE_OF_SHORT_CROPS:
             return volume, voxel
 
 
-def _turned(offsets_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _is_tall(volume: FinderVolume, settings: CheckSettings) -> bool:
+    return bool(len(volume.slabs) * volume.spacing_mm[0] * volume.scale > 2 * settings.reach_mm)
+
+
+def _turned(offsets_mm: np.ndarray, may_tilt: bool, rng: np.random.Generator) -> np.ndarray:
     turn = np.diag([rng.choice((-1.0, 1)), 1, 1])
     turn[1:, 1:] = random_turns(rng, 1)[0]
-    return offsets_mm @ turn * np.exp(rng.normal(0, 0.1))
+    if may_tilt and rng.random() < TILTED_SHARE:
+        turn = turn @ Rotation.from_rotvec(rng.normal(0, 0.6, 3)).as_matrix()
+    if rng.random() < BENT_SHARE:
+        offsets_mm = offsets_mm + _bend_mm(offsets_mm, 0.2, 0.4, rng)
+    return offsets_mm @ (turn * np.exp(rng.normal(0, 0.1)))
 
 
 def _reshaped(offsets_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Another patient's chest. It stays upright, since the heart and the liver are known by where they lie."""
     stretch = np.diag([1.0, 1, rng.choice((-1, 1))]) * np.exp(rng.normal(0, 0.15)) + rng.normal(0, 0.12, (3, 3))
-    waves = np.sin(offsets_mm @ rng.normal(0, 0.11, (3, 8)) + rng.uniform(0, 2 * np.pi, 8))
     swelling = 1 - rng.uniform(-0.15, 0.4) * np.exp(-((offsets_mm / 12) ** 2).sum(axis=-1, keepdims=True))
-    bent_mm = waves @ rng.normal(0, 0.9, (8, 3))
-    middle = len(offsets_mm) // 2
-    return (offsets_mm * swelling + bent_mm - bent_mm[middle, middle, middle]) @ stretch
+    return (offsets_mm * swelling + _bend_mm(offsets_mm, 0.11, 0.9, rng)) @ stretch
+
+
+def _bend_mm(offsets_mm: np.ndarray, radians_per_mm: float, height_mm: float, rng: np.random.Generator) -> np.ndarray:
+    """A smooth random displacement that leaves the middle in place."""
+    waves, heights_mm = rng.standard_normal((2, 3, 8), np.float32)
+    phases = 2 * np.pi * rng.random(8, np.float32)
+    sines = np.sin(offsets_mm.reshape(-1, 3) @ (radians_per_mm * waves) + phases) - np.sin(phases)
+    return (sines @ (height_mm * heights_mm.T)).reshape(offsets_mm.shape)

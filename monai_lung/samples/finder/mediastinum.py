@@ -4,7 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 LEAN_SHARE = 0.3
-ARCH_SHARE = 0.6
+ARCH_SHARE = 0.45
+LIMB_MM = 50.0
 
 
 def vary_mediastinum(
@@ -40,4 +41,6 @@ def _arch(left_lung: np.ndarray, spacing_mm: np.ndarray, rng: np.random.Generato
     along, across = back * np.cos(angle) + left * np.sin(angle), left * np.cos(angle) - back * np.sin(angle)
     across -= rng.uniform(0.1, 0.4) * up  # both limbs lean into the mediastinum
     from_axis_mm = np.hypot(np.hypot(np.maximum(up + bend_mm, 0), along) - bend_mm, across)
+    # The limbs taper off, or they would fill the hilum just as a mass there does.
+    from_axis_mm += radius_mm * (np.minimum(up + bend_mm, 0) / LIMB_MM) ** 2
     return np.clip(0.5 + (radius_mm - from_axis_mm) / spacing_mm[2], 0, 1)

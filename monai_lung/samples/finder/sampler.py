@@ -18,6 +18,7 @@ FAINTEST_MISTAKE = 0.2
 MINED_DEPTH_MM = 60.0
 
 NODULE_SHARE = 0.36
+MASS_SHARE = 0.35  # of nodules, however many copies of the chests there are
 PASTED_SHARE = 0.08
 MISTAKE_SHARE = 0.4
 SCAN_SHARE = 0.5  # of backgrounds, where there are both whole scans and crops
@@ -38,19 +39,22 @@ class PatchSampler:
     ) -> None:
         self.volume, self.settings, self.patch_px = volume, settings, patch_px
         self.nodules: list[tuple[int, np.ndarray]] = []
+        self.masses: list[tuple[int, np.ndarray]] = []  # in models of whole scans
         self.scans: list[int] = []
         self.models: list[int] = []  # of whole scans
         self.crops: list[int] = []
         heights_mm, rejected = [], []
         for number in range(count):
             each = volume(number)
-            self.nodules += [(number, centres.copy()) for centres in each.nodules]
+            lesions = self.nodules if each.lungs is None or each.scale == 1 else self.masses
+            lesions += [(number, centres.copy()) for centres in each.nodules]
             rejected += [(number, voxel.copy()) for voxel in each.rejected]
             if len(each.places) and each.lungs is None:
                 self.crops.append(number)
                 heights_mm.append(min(len(each.slabs) * each.spacing_mm[0], 20) / each.scale)
             elif len(each.places):
                 (self.scans if each.scale == 1 else self.models).append(number)
+        self.nodules = self.nodules or self.masses
         if not self.nodules or not (self.scans or self.crops):
             raise InputError(
                 "The finder needs nodules, and lung that is known to hold none. If every nodule in the images is "
@@ -135,7 +139,7 @@ class PatchSampler:
         return volume, _any_of(volume.places, rng)
 
     def any_nodule(self, rng: np.random.Generator) -> Place:
-        number, centres = _any_of(self.nodules, rng)
+        number, centres = _any_of(self.masses if self.masses and rng.random() < MASS_SHARE else self.nodules, rng)
         return self.volume(number), _any_of(centres, rng)
 
 
