@@ -64,7 +64,10 @@ def main() -> None:
                 labels = pipeline(changed).labels
                 shared = np.bincount(labels[mass], minlength=labels.max() + 1)[1:]
                 dice = 2 * shared / (np.bincount(labels[labels > 0], minlength=1)[1:] + np.count_nonzero(mass))
-                found[place, diameter_mm] += bool((dice >= LEAST_DICE).any())
+                if (best := dice.max(initial=0)) >= LEAST_DICE:
+                    found[place, diameter_mm] += 1
+                else:
+                    print(f"Missed in {patient}, lung {side}: {diameter_mm} mm at the {place}, Dice {best:.2f}")
     print(f"Found, of {2 * len(PATIENTS)} balls each:")
     for place in PLACES:
         print(f"{place:10}", *(f"{size} mm: {found[place, size]}" for size in DIAMETERS_MM), sep="   ")

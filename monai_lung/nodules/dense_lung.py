@@ -45,4 +45,4 @@ def note_dense_lung(result: Result, finder: Model) -> None:
             solid_cores(hu, lung, lungs.grid.spacing_mm).sum() * voxel_ml > LARGEST_CORE_ML
             or np.mean(hu[lung] > AERATED_BELOW_HU) > LARGEST_DENSE_SHARE
         ):
-            result.notes.append(f"A large part of {name} is dense, and nothing is outlined there. It may hide a mass.")
+            result.notes.append(f"A large part of {name} is dense and may hide a mass. The search outlined none there.")
