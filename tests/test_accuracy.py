@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 import monai_lung
+from benchmarks.masses import centres_mm, with_ball
 from monai_lung.ct.lungs import segment_lungs
 from monai_lung.ct.reading import read_mask, read_scan
 from monai_lung.nodules.labels import inner_point
@@ -76,6 +77,20 @@ def test_a_solid_ball_against_the_wall_is_found_and_a_click_in_it_gives_the_same
     found = result.labels == result.labels[tuple(centre.astype(int))]
     assert dice(found, mass) >= 0.85
     assert dice(monai_lung.segment(scan, [scan.grid.to_mm(centre)]).labels > 0, found) >= 0.9
+
+
+@pytest.mark.parametrize("diameter_mm", [30, 40])
+def test_a_solid_ball_at_the_hilum_is_found(real_data, diameter_mm):
+    scan = read_scan(real_data / "scans/LIDC-IDRI-0008")
+    lungs = segment_lungs(scan)
+    scan, mass = with_ball(scan, lungs, centres_mm(scan, lungs, 1, diameter_mm / 2)["hilum"], diameter_mm / 2)
+    labels = monai_lung.segment(scan).labels
+    assert max(dice(labels == label, mass) for label in range(1, labels.max() + 1)) >= 0.5
+
+
+def test_a_prominent_hilum_is_no_mass(real_data):
+    result = monai_lung.segment(real_data / "clinical/scans/QIN-LSC-0049")
+    assert [nodule.label for nodule in result.nodules if nodule.diameter_mm > 15] == [1] and not result.notes
 
 
 def test_a_point_in_the_mediastinum_is_no_nodule(real_data):

@@ -13,6 +13,7 @@ from monai_lung.nodules.labels import inner_point, split_nodules
 from monai_lung.nodules.model import Model
 from monai_lung.nodules.nodule import Candidate
 from monai_lung.nodules.outline import NOTHING, OutlineSettings, outline, outline_points
+from monai_lung.nodules.outline.choice import Choice
 from monai_lung.nodules.outline.passes import Outline
 from monai_lung.nodules.outline.scorer import TERMS
 from monai_lung.nodules.outline.views import shown_slices
@@ -98,6 +99,27 @@ def test_a_mass_is_one_finding_with_its_highest_probability_and_findings_are_ran
     assert [result.outlines.probabilities[each.label][0] for each in result.nodules] == [n.box for n in result.nodules]
 
 
+@pytest.mark.parametrize(
+    ("column", "expected_dice", "wins"), [(34, 0.9, True), (34, 0.7, False), (42, 0.9, False)], ids=str
+)
+def test_a_mass_seen_at_two_scales_gets_the_better_outline_but_not_that_of_a_lobe(
+    monkeypatch, column, expected_dice, wins
+):
+    whole, part = ball((20, 30, 30), 36, WIDE_GRID), ball((20, 30, column), 14, WIDE_GRID)
+    box = tuple(slice(0, size) for size in WIDE_GRID.shape)
+    choices = {
+        at: Choice(Outline(box, mask, mask.astype(np.float32), 60, False), rating, False)
+        for at, mask, rating in ((30, whole, 0.8), (column, part, expected_dice))
+    }
+    monkeypatch.setattr("monai_lung.nodules.outline.proposals_at", lambda scan, voxel, *_: voxel)
+    monkeypatch.setattr("monai_lung.nodules.outline.choose", lambda voxel, _: choices[voxel[2]])
+    result = Result.empty(scan_of(whole, WIDE_GRID))
+    seen = ((column, 2.5), (30, 5.5))
+    result.candidates = [Candidate(tuple(WIDE_GRID.to_mm((20, 30, at))), 0.9, scale) for at, scale in seen]
+    outline(result, Model(bright, {}, "", "", "", []))
+    assert np.array_equal(result.labels, part if wins else whole)
+
+
 def test_the_outline_stops_where_the_nodule_ends():
     lower, upper = ball((15, 40, 50), 6, GRID), ball((22, 40, 50), 5, GRID)
     assert dice(outlined(scan_of(lower | upper), GRID.to_mm((15, 40, 50))), lower) > 0.97
@@ -176,9 +198,10 @@ def test_inner_points_lie_in_the_deeper_half():
     assert 6 < max(radii) < 10 * 0.5 ** (1 / 3) + 0.7
 
 
-def test_an_outline_that_runs_away_is_nothing():
+@pytest.mark.parametrize(("radius_mm", "is_outlined"), [(90, True), (115, False)])
+def test_an_outline_that_runs_away_is_nothing_but_a_mass_as_wide_as_a_lung_is_kept(radius_mm, is_outlined):
     grid = Grid.axial((30, 150, 150), (8, 2, 2))
-    assert not outlined(scan_of(ball((15, 75, 75), 100, grid), grid), grid.to_mm((15, 75, 30))).any()
+    assert outlined(scan_of(ball((15, 75, 75), radius_mm, grid), grid), grid.to_mm((15, 75, 35))).any() == is_outlined
 
 
 def test_an_outline_taller_than_the_view_says_so():

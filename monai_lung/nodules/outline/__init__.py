@@ -11,7 +11,7 @@ from monai_lung.ct.lungs.coarse import AERATED_BELOW_HU
 from monai_lung.ct.scan import Scan
 from monai_lung.nodules.model import Model, Predict
 from monai_lung.nodules.nodule import Candidate, Nodule
-from monai_lung.nodules.outline.choice import choose, proposals_at
+from monai_lung.nodules.outline.choice import Choice, choose, proposals_at
 from monai_lung.nodules.outline.passes import Outline
 from monai_lung.nodules.outline.scorer import Scorer
 from monai_lung.nodules.outline.views import OutlineSettings
@@ -19,7 +19,7 @@ from monai_lung.nodules.result import Outlines, Result
 
 __all__ = ["RULES", "OutlineSettings", "outline", "outline_points"]
 
-RULES = 2  # rises with every change to this stage, or to the shipped scorer, that can change an outline
+RULES = 3  # rises with every change to this stage, or to the shipped scorer, that can change an outline
 NOTHING = "nothing at this point"
 
 
@@ -46,10 +46,19 @@ def _outline_candidates(result: Result, predict: Predict, settings: OutlineSetti
     candidates = sorted(result.candidates, key=lambda candidate: -candidate.scale)
     voxels = [scan.voxel_at(candidate.point_mm) for candidate in candidates]  # refuses a bad point at once
     result.outlines = Outlines(labels.shape)
-    for candidate, voxel in zip(candidates, voxels, strict=True):
+    masses = [voxel for candidate, voxel in zip(candidates, voxels, strict=True) if candidate.scale > 1]
+
+    def choice_at(voxel: np.ndarray) -> Choice | None:
+        return choose(proposals_at(scan, voxel, predict, settings), scorer)
+
+    for place, (candidate, voxel) in enumerate(zip(candidates, voxels, strict=True)):
         new = Nodule(len(nodules) + 1, candidate.point_mm, probability=candidate.probability)
         owner, choice = int(labels[tuple(voxel)]) if new.probability else 0, None
-        if not owner and (choice := choose(proposals_at(scan, voxel, predict, settings), scorer)):
+        if not owner and (choice := choice_at(voxel)):
+            # A mass is often seen at two scales, and only one of the two points may lead to its true edge.
+            rivals = [choice_at(other) for other in masses[place + 1 :] if choice.outline.holds(other)]
+            same = [choice, *(rival for rival in rivals if rival and rival.outline.holds(voxel))]
+            choice = max(same, key=lambda each: each.expected_dice)
             owner = _owner(choice.outline, labels)
         if owner and new.probability:
             earlier = nodules[owner - 1]

@@ -17,6 +17,7 @@ LEAST_PRESENCE = 0.15  # low, since a doubtful outline is marked unsure and a re
 @dataclass(frozen=True, eq=False)
 class Choice:
     outline: Outline
+    expected_dice: float
     unsure: bool
 
 
@@ -39,4 +40,4 @@ def choose(proposals: list[tuple[Outline, Features]], scorer: Scorer) -> Choice 
     if not likely:
         return None
     expected, outline = max(likely, key=lambda each: each[0])
-    return Choice(outline, expected < scorer.unsure_below)
+    return Choice(outline, expected, expected < scorer.unsure_below)

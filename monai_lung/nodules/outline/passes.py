@@ -24,7 +24,7 @@ ZOOMS = (1, WIDER, WIDER**2, WIDER**-0.7)  # of the first field, tried in turn u
 AGREEING_DICE = 0.85
 POINT_TOLERANCE_MM = 3.0  # a point may miss the outline by this much, or by one slice
 FAINTEST_PEAK = 0.1
-WIDEST_MASS_MM = 170.0
+WIDEST_MASS_MM = 200.0  # twice its furthest reach, which a spur takes well past a mass's diameter
 MOST_PASSES = 5
 FIELD_STEP = 2**0.125  # fields come in steps, so that a voxel more or less rarely changes the next pass
 PARTLY_FILLED_RANGE = 0.9  # of probabilities about the threshold
@@ -45,6 +45,9 @@ class Outline:
     @cached_property
     def voxels(self) -> np.ndarray:
         return np.argwhere(self.mask) + corner_of(self.box)
+
+    def holds(self, voxel: np.ndarray) -> bool:
+        return bool((self.voxels == voxel).all(axis=1).any())
 
     def dice(self, other: "Outline") -> float:
         within = other.voxels - corner_of(self.box)
