@@ -49,6 +49,13 @@ def test_a_mass_is_followed_to_its_edge_from_any_inner_point(real_data):
         assert dice(monai_lung.segment(scan, [point_mm]).labels > 0, tumour) >= 0.77
 
 
+@pytest.mark.parametrize("voxel", [(67, 344, 306), (54, 304, 319)])
+def test_a_click_in_a_mass_along_the_aorta_is_not_refused(real_data, voxel):
+    scan = read_scan(real_data / "clinical/scans/4D-Lung-113")
+    tumour = read_mask(real_data / "clinical/references/4D-Lung-113/tumour.nii.gz", scan) > 0
+    assert dice(monai_lung.segment(scan, [scan.grid.to_mm(voxel)]).labels > 0, tumour) >= 0.5
+
+
 def test_a_cancer_is_found_and_a_prominent_aortic_arch_is_not(real_data):
     result = monai_lung.segment(real_data / "clinical/scans/R01-001")
     tumour = read_mask(real_data / "clinical/references/R01-001/tumour.nii.gz", result.scan) > 0

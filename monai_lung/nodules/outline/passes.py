@@ -20,7 +20,7 @@ from monai_lung.nodules.labels import TOUCHING, centre_and_width
 from monai_lung.nodules.model import Predict
 from monai_lung.nodules.outline.views import WIDER, OutlineSettings, assemble_view, shown_slices, view_offsets_mm
 
-ZOOMS = (1, WIDER, WIDER**2, WIDER**-0.7)  # of the first field, tried in turn until two starts agree
+ZOOMS = (1, WIDER, WIDER**2, WIDER**-0.7, WIDER**1.5)  # of the first field, tried in turn until two starts agree
 AGREEING_DICE = 0.85
 POINT_TOLERANCE_MM = 3.0  # a point may miss the outline by this much, or by one slice
 FAINTEST_PEAK = 0.1
