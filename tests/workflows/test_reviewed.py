@@ -148,7 +148,7 @@ def test_the_check_learns_what_was_rejected_and_keeps_the_rest(tmp_path, capsys)
                 (findings.accept if finding.nodule.centre_mm[0] < 40 else findings.reject)(finding.label)
     prepare_reviewed(tmp_path / "results", tmp_path / "data", workers=1)
     output = tmp_path / "tuned"
-    command = ["finetune", str(tmp_path / "data"), "--output", str(output), "--folds", "2", "--steps", "25"]
+    command = ["finetune", str(tmp_path / "data"), "--output", str(output), "--folds", "2", "--steps", "50"]
     command += ["--learning-rate", "0.001"]
     assert main(command) == 0
     said = capsys.readouterr().out
