@@ -102,7 +102,7 @@ def test_a_mass_is_one_finding_with_its_highest_probability_and_findings_are_ran
 @pytest.mark.parametrize(
     ("column", "expected_dice", "wins"), [(34, 0.9, True), (34, 0.7, False), (42, 0.9, False)], ids=str
 )
-def test_a_mass_seen_at_two_scales_gets_the_better_outline_but_not_that_of_a_lobe(
+def test_a_mass_seen_at_two_scales_gets_the_better_outline_if_that_holds_both_points(
     monkeypatch, column, expected_dice, wins
 ):
     whole, part = ball((20, 30, 30), 36, WIDE_GRID), ball((20, 30, column), 14, WIDE_GRID)
